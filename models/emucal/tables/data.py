@@ -1,0 +1,173 @@
+"""Simulator runs and observations, as the rest of the package sees them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """What each of the ``p`` output columns means.
+
+    Attributes
+    ----------
+    name : (p,) str array
+        The output (a band, for instance) that each column belongs to.
+    coordinate : str or None
+        For curves, the name of the axis along them.
+    position : (p,) float array or None
+        For curves, each column's place on that axis. An output's columns are adjacent, and
+        their positions increase.
+    """
+
+    name: np.ndarray
+    coordinate: str | None = None
+    position: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.name)
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """The column numbers of each output, in the outputs' order."""
+        found: dict[str, list[int]] = {}
+        for column, name in enumerate(self.name.tolist()):
+            found.setdefault(name, []).append(column)
+        return {name: np.array(columns) for name, columns in found.items()}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns)
+
+    def grid(self, name: str) -> np.ndarray:
+        """The positions at which the runs give the curve ``name``."""
+        assert self.position is not None
+        return self.position[self.columns[name]]
+
+    def label(self, values: np.ndarray, dims: tuple[str, ...]) -> xr.DataArray:
+        """Label ``values`` (..., p) by output and, for curves, by position."""
+        if self.coordinate is None or self.position is None:
+            return xr.DataArray(values, dims=(*dims, "output"), coords={"output": self.names})
+        axis = np.unique(self.position)
+        if len(self) == len(self.names) * len(axis):
+            curves = values.reshape(*values.shape[:-1], len(self.names), len(axis))
+        else:
+            curves = np.full((*values.shape[:-1], len(self.names), len(axis)), np.nan)
+            for index, (name, columns) in enumerate(self.columns.items()):
+                curves[..., index, np.searchsorted(axis, self.grid(name))] = values[..., columns]
+        return xr.DataArray(
+            curves,
+            dims=(*dims, "output", self.coordinate),
+            coords={"output": self.names, self.coordinate: axis},
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runs:
+    """A table of simulator runs. Build one with :func:`emucal.read_runs`.
+
+    Attributes
+    ----------
+    inputs : tuple of str
+        Names of the ``d`` inputs.
+    x : (n, d) float array
+        Finite inputs, in the user's units.
+    outputs : Outputs
+    y : (n, p) float array
+        Outputs, in the user's units; NaN marks a missing one.
+    """
+
+    inputs: tuple[str, ...]
+    x: np.ndarray
+    outputs: Outputs
+    y: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __repr__(self) -> str:
+        names = self.outputs.names
+        shown = ", ".join(names) if len(names) <= 6 else f"{names[0]} ... {names[-1]}"
+        along = f" along {self.outputs.coordinate}" if self.outputs.coordinate else ""
+        return f"<{len(self)} runs: {', '.join(self.inputs)} -> {shown}{along}>"
+
+    @property
+    def missing(self) -> np.ndarray:
+        """The (n, p) mask of missing outputs."""
+        return np.isnan(self.y)
+
+    def subset(self, rows: np.ndarray) -> Runs:
+        return replace(self, x=self.x[rows], y=self.y[rows])
+
+    def to_dataset(self) -> xr.Dataset:
+        """The form in which results store their runs."""
+        stored = xr.Dataset(
+            {"x": (("run", "input"), self.x), "y": (("run", "column"), self.y)},
+            coords={"input": list(self.inputs), "output": ("column", self.outputs.name)},
+        )
+        if self.outputs.coordinate is not None:
+            stored.coords["position"] = ("column", self.outputs.position)
+            stored.attrs["coordinate"] = self.outputs.coordinate
+        return stored
+
+    @classmethod
+    def from_dataset(cls, stored: xr.Dataset) -> Runs:
+        coordinate = stored.attrs.get("coordinate")
+        position = stored["position"].values if coordinate else None
+        outputs = Outputs(stored["output"].values.astype(str), coordinate, position)
+        inputs = tuple(map(str, stored["input"].values))
+        return cls(inputs, stored["x"].values, outputs, stored["y"].values)
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """``N`` measured values, one entry each, in the table's row order.
+
+    Attributes
+    ----------
+    controls : dict of (N,) float arrays
+        The controllable inputs. The emulator's other inputs are calibrated.
+    output : (N,) str array
+        The output that each entry measures.
+    position : (N,) float array or None
+        Its place along the curve. None without curves, or when the place is calibrated.
+    value : (N,) float array
+    sd : (N,) float array
+        The known noise; NaN where it is unknown.
+    row : (N,) int array
+        The table row, from 0, that the entry came from.
+    """
+
+    controls: dict[str, np.ndarray]
+    output: np.ndarray
+    position: np.ndarray | None
+    value: np.ndarray
+    sd: np.ndarray
+    row: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def to_dataset(self) -> xr.Dataset:
+        """The form in which results store their observations."""
+        names = ["output", "value", "sd", "row"] + ["position"] * (self.position is not None)
+        stored = xr.Dataset({name: ("observation", getattr(self, name)) for name in names})
+        if self.controls:
+            settings = np.column_stack(list(self.controls.values()))
+            stored["setting"] = (("observation", "control"), settings)
+            stored.coords["control"] = list(self.controls)
+        return stored
+
+    @classmethod
+    def from_dataset(cls, stored: xr.Dataset) -> Observations:
+        names = stored["control"].values if "setting" in stored else []
+        return cls(
+            {str(name): stored["setting"].sel(control=name).values for name in names},
+            stored["output"].values.astype(str),
+            stored["position"].values if "position" in stored else None,
+            *(stored[name].values for name in ("value", "sd", "row")),
+        )
