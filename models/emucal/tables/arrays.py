@@ -1,0 +1,121 @@
+"""Tables held as typed columns: arrays, dicts, DataFrames and Datasets. NaN is an empty cell."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+
+from emucal.errors import InputError
+from emucal.tables.cells import parse_cells
+from emucal.tables.table import Table, check_size, quoted
+
+
+def as_array(source: Any, where: str) -> np.ndarray:
+    """An array in which masked entries are NaN or None."""
+    if isinstance(source, np.ma.MaskedArray):
+        if source.dtype.kind == "f":
+            return np.asarray(source.filled(np.nan))
+        return np.where(np.ma.getmaskarray(source), np.array(None), source.data.astype(object))
+    try:
+        return np.asarray(source)
+    except ValueError as error:
+        raise InputError(f"{where}: its rows differ in length") from error
+
+
+def array_table(array: np.ndarray, names: Sequence[str], where: str) -> Table:
+    """An (n,) or (n, k) array as a table with the given ``k`` names."""
+    if array.ndim not in (1, 2) or math.prod(array.shape[1:]) != len(names):
+        raise InputError(f"{where}: expected shape (rows, {len(names)}), got {array.shape}")
+    return _table(names, list(array.reshape(len(array), len(names)).T), where)
+
+
+def mapping_table(source: Mapping[Any, Any], where: str) -> Table:
+    """Columns by name. A single value stands for a constant column."""
+    columns = [as_array(column, where) for column in source.values()]
+    rows = max((len(column) for column in columns if column.ndim), default=1)
+    for k, (name, column) in enumerate(zip(source, columns, strict=True)):
+        if column.shape not in ((), (rows,), (rows, 1)):
+            raise InputError(
+                f"{where}: expected {rows} values in column {quoted(name)}, "
+                f"got shape {column.shape}"
+            )
+        columns[k] = column.reshape(rows) if column.ndim else column.repeat(rows)
+    return _table(list(source), columns, where)
+
+
+def frame_table(frame: pd.DataFrame, where: str) -> Table:
+    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    names = [name for name in frame.columns if name != "Unnamed: 0"]
+    columns = [frame.index.get_level_values(name).to_numpy() for name in index]
+    # Nullable integers would pass through floats, which long identifiers do not survive.
+    columns += [
+        column.to_numpy(dtype=None if isinstance(column.dtype, np.dtype) else object)
+        for name, column in frame.items()
+        if name != "Unnamed: 0"
+    ]
+    return _table([*index, *names], columns, where, len(index))
+
+
+def dataset_table(dataset: xr.Dataset, where: str) -> Table:
+    """One row for each point of the dimensions; a last dimension of names becomes columns."""
+    variables: list[tuple[Any, xr.Variable]] = []
+    for name, array in dataset.data_vars.items():
+        if array.ndim > 1 and array[array.dims[-1]].dtype.kind in "OUST":
+            labels = array[array.dims[-1]].values.astype(str)
+            variables += [(label, array.variable[..., k]) for k, label in enumerate(labels)]
+        else:
+            variables.append((name, array.variable))
+    widest_first = sorted((variable for _, variable in variables), key=lambda v: -v.ndim)
+    sizes = {dim: size for variable in widest_first for dim, size in variable.sizes.items()}
+    variables = [
+        *((dim, dataset[dim].variable.to_base_variable()) for dim in sizes),
+        *(
+            (name, array.variable)
+            for name, array in dataset.coords.items()
+            if name not in sizes and array.ndim and set(array.dims) <= set(sizes)
+        ),
+        *variables,
+    ]
+    check_size(where, math.prod(sizes.values()), len(variables))
+    columns = [variable.set_dims(sizes).values.ravel() for _, variable in variables]
+    return _table([name for name, _ in variables], columns, where, len(sizes))
+
+
+def _text(column: np.ndarray) -> np.ndarray:
+    cells = np.full(len(column), "", dtype=object)
+    filled = ~pd.isna(column)
+    cells[filled] = [
+        (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+        for cell in column[filled]
+    ]
+    return cells
+
+
+def _table(names: Sequence[Any], columns: list[np.ndarray], where: str, index: int = 0) -> Table:
+    rows = len(columns[0]) if columns else 0
+    if not rows:
+        raise InputError(f"{where}: has no rows of data")
+    check_size(where, rows, len(columns))
+    values = np.empty((len(columns), rows))
+    bad = np.zeros(values.shape, dtype=bool)
+    for k, column in enumerate(columns):
+        if column.dtype.kind in "fiub":
+            values[k] = column
+        else:
+            values[k], bad[k] = parse_cells(pa.array(_text(column), pa.large_string()))
+    bad |= np.isinf(values)
+    values[bad] = np.nan
+    labels = tuple(str(name).strip() for name in names)
+    return Table(
+        where,
+        labels,
+        values.T,
+        bad.T,
+        lambda number: _text(columns[number]),
+        np.arange(rows),
+        index=labels[:index],
+    )

@@ -1,0 +1,237 @@
+"""Read measurements of the real system, named as the simulator's runs are."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from emucal.errors import InputError
+from emucal.tables.curves import split_point
+from emucal.tables.data import Observations, Runs
+from emucal.tables.sources import Source, read_table
+from emucal.tables.table import Names, Table, as_names, listed, quoted
+
+type NoiseSd = float | Mapping[str, float] | None
+
+_SD = re.compile(r"(.+)[_ ]sd|sd[_ ](.+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Meaning:
+    """What a column holds: an input, the coordinate, or an output or its noise."""
+
+    name: str
+    position: float | None = None
+    is_sd: bool = False
+
+
+def read_observations(
+    source: Source,
+    runs: Runs,
+    *,
+    ignore: str | Iterable[str] = (),
+    noise_sd: NoiseSd = None,
+    rename: Mapping[str, str] | None = None,
+) -> Observations:
+    """Read measurements. Inputs that the table has are controllable; the rest are calibrated.
+
+    Parameters
+    ----------
+    source : path, DataFrame, Dataset, dict or Observations
+        One row a measurement, with the column names of ``runs``. ``<output>_sd`` or
+        ``sd_<output>`` gives a known noise. Points on curves are columns such as ``B264.5``,
+        or bare outputs beside the coordinate; without that column the coordinate is calibrated.
+    ignore : names
+        Columns to leave out. Any other unknown column is an error.
+    noise_sd : float or mapping from output to float, optional
+        The noise of the values for which the table gives none.
+    rename : mapping, optional
+        From the table's names to those of ``runs``. An output's noise column follows it.
+
+    Returns
+    -------
+    Observations
+        One entry for each filled cell, row by row, and from left to right within a row.
+    """
+    if isinstance(source, Observations):
+        if as_names(ignore) or rename:
+            raise InputError("these observations are already read; they have no columns to change")
+        sd = _fill_noise(source.sd, source.output, noise_sd, runs, "the given observations")
+        return Observations(
+            source.controls, source.output, source.position, source.value, sd, source.row
+        )
+    table = read_table(source)
+    columns = _interpret(table, runs, as_names(ignore), rename or {})
+    outputs = runs.outputs.columns
+    measured = [meaning for meaning in columns if meaning.name in outputs and not meaning.is_sd]
+    if not measured:
+        raise InputError(f"{table.where}: has none of the outputs {listed(list(outputs))}")
+    values = table.matrix(
+        [columns[meaning] for meaning in measured],
+        advice="; leave the cell empty if it was not measured",
+    )
+    filled = ~np.isnan(values)
+    row, k = np.nonzero(filled)
+    if not len(row):
+        raise InputError(f"{table.where}: every output is empty")
+    controls = {
+        name: table.matrix([columns[_Meaning(name)]], complete=filled.any(axis=1))[row, 0]
+        for name in runs.inputs
+        if _Meaning(name) in columns
+    }
+    output = np.array([meaning.name for meaning in measured])[k]
+    position = _positions(table, runs, columns, measured, filled)
+    sd = _known_noise(table, columns, measured, filled)[row, k]
+    sd = _fill_noise(sd, output, noise_sd, runs, table.where)
+    return Observations(controls, output, position, values[row, k], sd, row)
+
+
+def _interpret(
+    table: Table, runs: Runs, ignore: list[str], rename: Mapping[str, str]
+) -> dict[_Meaning, str]:
+    """The column that holds each thing found in the table."""
+    outputs, coordinate = runs.outputs.columns, runs.outputs.coordinate
+    known = Names([*runs.inputs, *outputs, *([coordinate] if coordinate else [])])
+    old_names = Names([*known.index, *rename])
+    unused = set(rename)
+
+    def lookup(text: str) -> str | None:
+        name = old_names.find(text)
+        if name is not None and name in rename:
+            unused.discard(name)
+            return rename[name]
+        return name
+
+    def meaning_of(text: str) -> _Meaning | None:
+        # A column can be renamed to anything that a header could say, such as "B264" or "y_sd".
+        text = lookup(text) or text
+        if (name := known.find(text)) is not None:
+            return _Meaning(name)
+        point = split_point(text) if coordinate else None
+        if point and (name := lookup(point[0])) in outputs:
+            return _Meaning(str(name), point[1])
+        if noise := _SD.fullmatch(text):
+            of = meaning_of(noise[1] or noise[2])
+            if of and of.name in outputs and not of.is_sd:
+                return _Meaning(of.name, of.position, True)
+        return None
+
+    found = table.match([*known.index, *ignore])
+    ignored = {found.get(name) for name in ignore}
+    columns: dict[_Meaning, str] = {}
+    for column in table.columns:
+        if column in ignored:
+            continue
+        meaning = meaning_of(column)
+        if meaning is None:
+            if column in table.index and _only_labels_rows(table, column):
+                continue
+            renamed = f", renamed {quoted(rename[column])}," if column in rename else ""
+            raise InputError(
+                f"{table.where}: the column {quoted(column)}{renamed} is no input or output of "
+                f"the runs{known.hint(rename.get(column, column))}; correct it, or name it in "
+                "ignore= (--ignore) or rename= (--rename)"
+            )
+        if columns.setdefault(meaning, column) != column:
+            raise InputError(
+                f"{table.where}: the columns {listed([columns[meaning], column])} mean the same"
+            )
+    if unused:
+        raise InputError(f"{table.where}: has no column {listed(sorted(unused))} to rename")
+    return columns
+
+
+def _only_labels_rows(table: Table, column: str) -> bool:
+    values, bad = table.lenient(column)
+    steps = np.unique(values)
+    return bool(bad.all()) or np.array_equal(steps, np.arange(len(steps)))
+
+
+def _positions(
+    table: Table,
+    runs: Runs,
+    columns: dict[_Meaning, str],
+    measured: list[_Meaning],
+    filled: np.ndarray,
+) -> np.ndarray | None:
+    coordinate = runs.outputs.coordinate
+    if coordinate is None:
+        return None
+    bare = np.array([meaning.position is None for meaning in measured])
+    along = columns.get(_Meaning(coordinate))
+    if along is None and bare.all():
+        return None
+    if along is None and bare.any():
+        raise InputError(
+            f"{table.where}: {quoted(columns[measured[bare.argmax()]])} has no position while "
+            f"other columns name theirs; add a column {quoted(coordinate)}"
+        )
+    if along is not None and not bare.any():
+        raise InputError(
+            f"{table.where}: has the column {quoted(along)}, but its outputs name their own "
+            "positions; drop one or the other"
+        )
+    row, k = np.nonzero(filled)
+    position = np.array([meaning.position for meaning in measured], dtype=float)[k]
+    if along is not None:
+        given = table.matrix([along], complete=filled[:, bare].any(axis=1))[row, 0]
+        position = np.where(bare[k], given, position)
+    ends = {name: runs.outputs.grid(name)[[0, -1]] for name in runs.outputs.names}
+    low, high = np.array([ends[meaning.name] for meaning in measured])[k].T
+    for entry in np.flatnonzero((position < low) | (position > high))[:1]:
+        meaning = measured[k[entry]]
+        raise InputError(
+            f"{table.place(row[entry], columns[meaning])}: {coordinate} = {position[entry]:.10g} "
+            f"is outside the runs, which give {quoted(meaning.name)} from {low[entry]:.10g} to "
+            f"{high[entry]:.10g}"
+        )
+    return position
+
+
+def _known_noise(
+    table: Table, columns: dict[_Meaning, str], measured: list[_Meaning], filled: np.ndarray
+) -> np.ndarray:
+    """The (rows, measured) noise. A point's own column comes before its whole curve's."""
+    sd = np.full(filled.shape, np.nan)
+    unused = {meaning for meaning in columns if meaning.is_sd}
+    for k, meaning in enumerate(measured):
+        for position in dict.fromkeys([meaning.position, None]):
+            noise = _Meaning(meaning.name, position, True)
+            if noise not in columns:
+                continue
+            unused.discard(noise)
+            sd[:, k] = np.where(np.isnan(sd[:, k]), table.numbers(columns[noise]), sd[:, k])
+            for row in np.flatnonzero(filled[:, k] & (sd[:, k] <= 0))[:1]:
+                raise InputError(
+                    f"{table.place(row, columns[noise])}: a noise sd must be positive, got "
+                    f"{sd[row, k]:g}; leave the cell empty if it is unknown"
+                )
+    if unused:
+        names = listed(sorted(columns[meaning] for meaning in unused))
+        raise InputError(f"{table.where}: has the noise {names} but not the values it belongs to")
+    return sd
+
+
+def _fill_noise(
+    sd: np.ndarray, output: np.ndarray, noise_sd: NoiseSd, runs: Runs, where: str
+) -> np.ndarray:
+    if noise_sd is None:
+        return sd
+    names = Names(runs.outputs.names)
+    stated = noise_sd.items() if isinstance(noise_sd, Mapping) else [(None, noise_sd)]
+    sd = sd.copy()
+    for key, value in stated:
+        if not isinstance(value, int | float | np.number) or not 0 < value < np.inf:
+            raise InputError(f"noise_sd must be a positive number, got {quoted(value)}")
+        if key is not None and names.find(key) is None:
+            raise InputError(f"noise_sd: {quoted(key)} is no output of the runs{names.hint(key)}")
+        chosen = np.isnan(sd) if key is None else np.isnan(sd) & (output == names.find(key))
+        if not chosen.any():
+            what = "value" if key is None else f"value of {quoted(key)}"
+            raise InputError(
+                f"{where}: noise_sd has nothing to fill, as no {what} lacks its own sd; "
+                "leave noise_sd out, or ignore the sd columns"
+            )
+        sd[chosen] = value
+    return sd

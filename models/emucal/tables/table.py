@@ -1,0 +1,203 @@
+"""A table of named columns, whatever it was read from, that can point at its own cells."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+import numpy as np
+
+from emucal.errors import InputError
+
+MAX_BYTES = 2_000_000_000
+MAX_CELLS = 100_000_000
+MAX_COLUMNS = 200_000
+
+_GAPS = re.compile(r"[\s_-]+")
+
+
+def check_size(where: str, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{where}: has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{where}: is over the limit of {MAX_CELLS:,} cells")
+
+
+def quoted(text: object) -> str:
+    """User text as a message shows it: short, and on one line."""
+    text = str(text)
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 12:,} more" if len(names) > 12 else ""
+    return ", ".join(map(quoted, names[:12])) + more
+
+
+def as_names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def _fold(name: str) -> str:
+    return _GAPS.sub("_", name.strip().casefold())
+
+
+class Names:
+    """Names to look up: exactly, else by a unique match that overlooks case and word gaps."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.index = {name: number for number, name in enumerate(names)}
+
+    @cached_property
+    def _folded(self) -> dict[str, list[str]]:
+        folded: dict[str, list[str]] = {}
+        for name in self.index:
+            folded.setdefault(_fold(name), []).append(name)
+        return folded
+
+    def find(self, name: str) -> str | None:
+        if name in self.index:
+            return name
+        matches = self._folded.get(_fold(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def hint(self, name: str) -> str:
+        """A "did you mean" to append to a message; empty if no name is close."""
+        close = get_close_matches(_fold(name), list(self._folded)[:2000], n=1)
+        return f" (did you mean {listed(self._folded[close[0]])}?)" if close else ""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """``n`` rows of ``p`` named columns. Build one with :func:`read_table`.
+
+    Attributes
+    ----------
+    where : str
+        The table's name in messages.
+    columns : tuple of str
+    values : (n, p) float array
+        NaN where a cell is empty or bad.
+    bad : (n, p) bool array
+        Cells that hold something other than a finite number.
+    written : callable
+        Gives the text of a column from its number.
+    rows : (n,) int array
+        Row numbers for messages: as an editor shows them if ``from_one``, otherwise from 0.
+    empty_rows : tuple of int
+        The numbers of the empty rows that were skipped below the header.
+    index : tuple of str
+        Columns made from a DataFrame's named index or a Dataset's dimensions.
+    """
+
+    where: str
+    columns: tuple[str, ...]
+    values: np.ndarray
+    bad: np.ndarray
+    written: Callable[[int], np.ndarray]
+    rows: np.ndarray
+    from_one: bool = False
+    empty_rows: tuple[int, ...] = ()
+    index: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(set(self.columns)) < len(self.columns):
+            twice = Counter(self.columns).most_common(1)[0][0]
+            raise InputError(f"{self.where}: more than one column is named {quoted(twice)}")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __repr__(self) -> str:
+        return f"<{self.where}: {len(self)} rows of {listed(self.columns)}>"
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names(self.columns)
+
+    def find(self, name: str) -> str | None:
+        """The column called ``name``: exactly, else the only one in another letter case."""
+        return self._names.find(name)
+
+    def match(self, names: Sequence[str]) -> dict[str, str]:
+        """The column of each name that has one. No column serves two names, as ``b`` and ``B``."""
+        found = {name: column for name in names if (column := self.find(name)) is not None}
+        claims = Counter(found.values())
+        return {name: at for name, at in found.items() if name == at or claims[at] == 1}
+
+    def require(self, names: Sequence[str], others: Sequence[str] = ()) -> list[str]:
+        """The column of each name, leaving to ``others`` the columns that are theirs."""
+        found = self.match([*names, *others])
+        for name in names:
+            if name not in found:
+                raise InputError(
+                    f"{self.where}: has no column {quoted(name)}{self._names.hint(name)}; "
+                    f"its columns are {listed(self.columns)}"
+                )
+        return [found[name] for name in names]
+
+    def place(self, row: int, column: str | None = None) -> str:
+        """The start of a message about the ``row``-th row (from 0) or one of its cells."""
+        place = f"{self.where}, row {self.rows[row]}" + ("" if self.from_one else " (from 0)")
+        return place if column is None else f"{place}, column {quoted(column)}"
+
+    def text(self, column: str) -> np.ndarray:
+        """A column as written: an (n,) object array of str, with "" for an empty cell."""
+        return self.written(self._number(column))
+
+    def lenient(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """A column's (n,) values, NaN where empty or bad, and the (n,) mask of its bad cells."""
+        number = self._number(column)
+        return self.values[:, number].copy(), self.bad[:, number].copy()
+
+    def numbers(self, column: str) -> np.ndarray:
+        """A column's (n,) values. An empty cell is NaN; text, or a written NaN, is an error."""
+        return self.matrix([column])[:, 0]
+
+    def matrix(
+        self,
+        columns: Sequence[str],
+        *,
+        complete: bool | np.ndarray = False,
+        markers: Sequence[str | float] = (),
+        advice: str = "",
+    ) -> np.ndarray:
+        """Several columns as an (n, k) array, under the rules of :meth:`numbers`.
+
+        Parameters
+        ----------
+        complete : bool or (n,) bool array
+            Refuse an empty cell, in all rows or in those marked.
+        markers : sequence of str or float
+            Cells that hold one of these count as empty.
+        advice : str
+            Appended to the message about a bad cell.
+        """
+        numbers = [self._number(column) for column in columns]
+        values, bad = self.values.take(numbers, axis=1), self.bad.take(numbers, axis=1)
+        words = {str(marker).strip().casefold() for marker in markers}
+        for word in words:
+            try:
+                values[values == float(word)] = np.nan
+            except ValueError:
+                continue
+        if words:
+            for k in np.flatnonzero(bad.any(axis=0)):
+                cells = self.written(numbers[k])[bad[:, k]]
+                bad[bad[:, k].copy(), k] = [cell.casefold() not in words for cell in cells]
+        if bad.any():
+            row, k = np.unravel_index(bad.argmax(), bad.shape)
+            cell = quoted(self.written(numbers[k])[row])
+            raise InputError(
+                f"{self.place(int(row), columns[k])}: expected a finite number, got {cell}{advice}"
+            )
+        if complete is not False and (empty := np.isnan(values).T & complete).any():
+            row, k = np.argwhere(empty.T)[0]
+            raise InputError(f"{self.place(int(row), columns[k])}: a value is needed here")
+        return values
+
+    def _number(self, column: str) -> int:
+        index = self._names.index
+        return index[column if column in index else self.require([column])[0]]
