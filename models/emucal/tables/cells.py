@@ -17,7 +17,8 @@ def parse_cells(cells: pa.Array, *, semicolons: bool = False) -> tuple[np.ndarra
     except pa.ArrowInvalid:
         cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
         if _has_decimal_commas(cells, semicolons):
-            cells = pc.replace_substring(cells, ",", ".")
+            # A point then groups thousands, or is a slip: either way the cell is reported.
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         is_number = pc.match_substring_regex(cells, NUMBER)
         # Fortran writes the exponent of a double with a D.
         values = _floats(pc.replace_substring(pc.ascii_lower(cells), "d", "e"), is_number)
@@ -35,6 +36,6 @@ def _has_decimal_commas(cells: pa.Array, semicolons: bool) -> bool:
     if not len(commas):
         return False
     points = cells.filter(pc.match_substring(cells, "."))
-    if pc.any(pc.match_substring_regex(points, NUMBER)).as_py():
+    if len(points.filter(pc.match_substring_regex(points, NUMBER))) >= len(commas):
         return False
     return semicolons or not pc.all(pc.match_substring_regex(commas, _THOUSANDS)).as_py()

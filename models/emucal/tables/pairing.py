@@ -12,6 +12,15 @@ def shared_columns(first: Table, second: Table) -> list[str]:
     return [name for name in first.columns if name in second.columns]
 
 
+def run_labels(first: Table, second: Table) -> list[str]:
+    """The shared columns that seem only to number the runs, and to be no setting of theirs."""
+    shared = shared_columns(first, second)
+    if len(shared) == len(first.columns):
+        return []
+    values = {name: first.lenient(name)[0] for name in shared}
+    return [n for n, v in values.items() if (v % 1 == 0).all() and len(np.unique(v)) == len(v)]
+
+
 def pair_rows(first: Table, second: Table, along: str | None) -> np.ndarray:
     """For each row of ``second``, the row of ``first`` that holds its inputs.
 
@@ -30,10 +39,10 @@ def pair_rows(first: Table, second: Table, along: str | None) -> np.ndarray:
     # A failed run is often saved as a row of empty cells.
     if not along and len(second) + len(second.empty_rows) == len(first):
         return np.searchsorted(np.union1d(second.rows, second.empty_rows), second.rows)
-    advice = "; give both a column that identifies the run" if along or second.empty_rows else ""
     raise InputError(
         f"{first.where} has {len(first)} rows of inputs but {second.where} has "
-        f"{len(second)} rows of outputs{advice}"
+        f"{len(second)} rows of outputs; if they match otherwise than row by row, give both "
+        "a column that identifies the run"
     )
 
 

@@ -10,7 +10,7 @@ from emucal.errors import EmucalWarning, InputError
 from emucal.tables.arrays import array_table, as_array
 from emucal.tables.curves import group_rows, long_curves, long_runs, split_point, wide_curves
 from emucal.tables.data import Outputs, Runs
-from emucal.tables.pairing import pair_rows, shared_columns
+from emucal.tables.pairing import pair_rows, run_labels, shared_columns
 from emucal.tables.sources import Source, has_names, read_table
 from emucal.tables.table import Names, Table, as_names, listed, quoted
 
@@ -109,8 +109,14 @@ def assemble(
                 f"{first.where}: say which columns are inputs, with inputs= (--inputs); "
                 f"it has {listed(first.columns)}"
             )
-        skipped = {*first.match(named).values(), *first.index} - set(outputs or [])
+        shared_axis = [coordinate] if coordinate and second.find(coordinate) else []
+        skipped = {*first.match([*ignore, *shared_axis]).values(), *first.index}
         inputs = [column for column in first.columns if column not in skipped]
+        if labels := [name for name in run_labels(first, second) if name in inputs]:
+            raise InputError(
+                f"{first.where}: {listed(labels)} seems to number the runs; name it in ignore= "
+                "(--ignore) or, if it is an input, list the inputs"
+            )
     _check_names(inputs, outputs or [], coordinate)
     input_columns = first.require(inputs, named)
     x = first.matrix(input_columns, complete=True)
@@ -121,6 +127,8 @@ def assemble(
     taken.update(input_columns if second is first else shared_columns(first, second))
     free = [column for column in second.columns if column not in taken]
     rows = np.arange(len(x)) if second is first else pair_rows(first, second, along)
+    # A run that the table of outputs never mentions has failed.
+    absent = np.setdiff1d(np.arange(len(x)), rows)
 
     if coordinate and not along:
         described, columns = _wide(second, free, outputs, coordinate)
@@ -135,23 +143,25 @@ def assemble(
     y = second.matrix(columns, markers=list(markers), advice=_BAD_OUTPUT)  # type: ignore[arg-type]
 
     if coordinate and along:
-        # An ignored run number, or a Dataset's own, tells repeats of one setting apart.
-        labels = [second.text(name) for name in second.index if name != along]
-        keys = np.column_stack([group_rows(x[rows]), *labels])
+        # A second table's key, or a Dataset's other dimensions, tell repeats of a setting apart.
+        others = [second.text(n) for n in second.index if n != along and along in second.index]
+        keys = np.column_stack([rows if _repeats(rows) else group_rows(x[rows]), *others])
         run, position = long_runs(second, keys, along)
         described, y = long_curves(y, described.names, run, position, coordinate, second.where)
         rows = rows[np.unique(run, return_index=True)[1]]
-    elif len(second.index) > 1 and set(second.index) & set(free):
-        if group_rows(x[rows]).max() + 1 < len(rows):
-            raise InputError(
-                f"{second.where}: has the dimensions {listed(second.index)}; name the curves' "
-                "axis with coordinate= (--coordinate), or ignore those that only number the runs"
-            )
-    absent = np.setdiff1d(np.arange(len(x)), rows) if second is not first else rows[:0]
+    elif len(second.index) > 1 and set(second.index) & set(free) and _repeats(x[rows]):
+        raise InputError(
+            f"{second.where}: has the dimensions {listed(second.index)}; name the curves' "
+            "axis with coordinate= (--coordinate), or ignore those that only number the runs"
+        )
     y = np.vstack([y, np.full((len(absent), y.shape[1]), np.nan)]) if len(absent) else y
     rows = np.concatenate([rows, absent])
     order = np.argsort(rows, kind="stable")
     return Runs(tuple(inputs), x[rows[order]], described, y[order])
+
+
+def _repeats(x: np.ndarray) -> bool:
+    return len(np.unique(x, axis=0)) < len(x)
 
 
 def _wide(

@@ -70,7 +70,7 @@ def _split(lines: Iterable[str], separator: str, where: str) -> Iterator[Row]:
     if separator in ("", " "):
         for number, line in enumerate(lines, 1):
             if not separator:
-                yield number, [line.strip().strip('"')]
+                yield number, [line.strip().strip('"')] if line.strip() else []
             elif '"' in line:
                 yield number, [inside or word for inside, word in _WORD.findall(line)]
             else:
@@ -120,7 +120,8 @@ def _header(head: list[Row], separator: str) -> tuple[int, list[str]] | None:
     data = [cells for cells in body if has_number(cells)] or body
     if not data:
         return None
-    used = _filled(data[-1])
+    width = Counter(map(len, reversed(data))).most_common(1)[0][0]
+    used = set().union(*(_filled(cells) for cells in data if len(cells) == width))
     # The first column may be an unnamed index.
     needed = used - {min(used)} or used
     found = commented = partial = None
@@ -131,12 +132,16 @@ def _header(head: list[Row], separator: str) -> tuple[int, list[str]] | None:
         elif _is_comment(cells):
             names = [cells[0].strip().lstrip("#"), *cells[1:]]
             names = names[1:] if separator == " " and not names[0] else names
-            if len(names) == len(data[-1]) and _filled(names) and not has_number(names):
+            if len(names) == width and _filled(names) and not has_number(names):
                 commented = place, names
         elif has_number(cells):
-            if found or (_filled(cells) >= used and all(has_number([cells[k]]) for k in needed)):
+            # Otherwise this is a line of metadata, such as "Seed,42".
+            is_data = len(cells) == width and (
+                commented or all(has_number([cells[k]]) for k in used)
+            )
+            if found or is_data:
                 break
-        elif not (_filled(cells) >= needed and len(_filled(cells)) >= min(len(used), 2) - 1):
+        elif not _filled(cells) >= needed:
             partial = place, cells
         else:
             # A title can have as many words as the table has columns; the header follows it.
@@ -175,7 +180,7 @@ def row_tables(
     flat: list[str] = []
     numbers: list[int] = []
     empty: list[int] = []
-    seen = False
+    last: list[str] = []
 
     def pack() -> None:
         blocks.append(pc.utf8_trim_whitespace(pa.array(flat, pa.large_string())))
@@ -193,7 +198,7 @@ def row_tables(
 
     for number, cells in chain(head[header[0] + 1 :], source):
         if _is_empty(cells):
-            empty.append(number)
+            empty += [number] * (len(cells) == width)
             continue
         if _is_comment(cells):
             continue
@@ -203,12 +208,12 @@ def row_tables(
             yield finish()
         flat += cells
         numbers.append(number)
-        seen = True
+        last = cells
         if len(flat) >= _BLOCK_CELLS:
             pack()
-    if not seen:
+    if not last:
         raise InputError(f"{where}: has a header but no rows of data")
-    label = next(cell for cell in chain(flat[-width:], ["_"]) if cell.strip())
+    label = next(cell for cell in last if cell.strip())
     if label.strip(" :").casefold() in _SUMMARIES:
         raise InputError(f"{where}, row {numbers[-1]}: {quoted(label)} is not data; remove the row")
     yield finish()

@@ -87,7 +87,7 @@ class Table:
     rows : (n,) int array
         Row numbers for messages: as an editor shows them if ``from_one``, otherwise from 0.
     empty_rows : tuple of int
-        The numbers of the empty rows that were skipped below the header.
+        The numbers of the rows of empty cells (not blank lines) that were skipped.
     index : tuple of str
         Columns made from a DataFrame's named index or a Dataset's dimensions.
     """

@@ -1,0 +1,118 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from emucal.errors import InputError
+from emucal.tables import read_covariance, read_observations, read_runs
+
+NAN = np.nan
+DESIGN = {"load": [0.0, 1.0], "b": [0.0, 1.0]}
+SCALARS = read_runs(DESIGN, {"B": [1, 2], "V": [3, 4]})
+CURVES = read_runs(DESIGN, {"B1": [1, 2], "B3": [1, 2], "V2": [3, 4], "V9": [3, 4]}, coordinate="t")
+
+
+def test_entries_follow_the_rows_and_absent_inputs_are_calibrated():
+    table = {"Load": [5, NAN, 6], "B": [1, NAN, 2], "v": [NAN, NAN, 3], "B_sd": [0.1, NAN, NAN]}
+    found = read_observations(table, SCALARS)
+    assert {name: at.tolist() for name, at in found.controls.items()} == {"load": [5, 6, 6]}
+    assert (found.output.tolist(), found.position) == (["B", "B", "V"], None)
+    assert (found.value.tolist(), found.row.tolist()) == ([1, 2, 3], [0, 2, 2])
+    assert_array_equal(found.sd, [0.1, NAN, NAN])
+    assert read_observations(table, SCALARS, noise_sd=2).sd.tolist() == [0.1, 2, 2]
+    assert_array_equal(read_observations(found, SCALARS, noise_sd={"V": 2}).sd, [0.1, NAN, 2])
+
+
+def test_points_on_curves():
+    wide = read_observations({"B1": 7, "B2.5": 8, "B_sd": 0.5, "B2.5_sd": 0.25}, CURVES)
+    long = read_observations({"t": [1, 2.5], "B": [7, 8], "sd_B": [0.5, 0.25]}, CURVES)
+    for found in (wide, long):
+        assert (found.position.tolist(), found.sd.tolist()) == ([1, 2.5], [0.5, 0.25])
+    assert read_observations({"B": 7, "V": 8}, CURVES).position is None
+
+
+def test_a_renamed_output_takes_its_noise_along():
+    table = {"depth": [2], "blue": [7], "sd_blue": [0.5], "note": ["x"]}
+    found = read_observations(table, CURVES, rename={"depth": "t", "blue": "B"}, ignore="note")
+    assert (found.output[0], found.position[0], found.sd[0]) == ("B", 2, 0.5)
+
+
+def test_a_swap_of_names_is_applied_once():
+    found = read_observations({"B": 1, "V": 2, "B_sd": 3}, SCALARS, rename={"B": "V", "V": "B"})
+    assert found.output.tolist() == ["V", "B"]
+    assert_array_equal(found.sd, [3, NAN])
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        ({"laod": 1, "B": 1}, {}, "'laod'.*did you mean 'load'"),
+        (pd.DataFrame({"laod": [0.5], "B": [1]}).set_index("laod"), {}, "'laod'"),
+        ({"load": 1}, {}, "none of the outputs"),
+        ({"B": NAN}, {}, "every output is empty"),
+        ({"load": NAN, "B": 1}, {}, "column 'load'.*needed"),
+        ({"B": "high"}, {}, "column 'B'.*'high'"),
+        ({"B": 1, "B_sd": 0}, {}, "column 'B_sd'.*positive"),
+        ({"B": 1, "V_sd": 1}, {}, "noise 'V_sd' but not"),
+        ({"B": 1, "B_sd": 1, "sd_B": 1}, {}, "mean the same"),
+        ({"B": 1, "B_sd": 1}, {"noise_sd": 1}, "nothing to fill"),
+        ({"B": 1}, {"noise_sd": {"V": 1}}, "nothing to fill"),
+        ({"B": 1}, {"noise_sd": {"W": 1}}, "'W' is no output"),
+        ({"B": 1}, {"noise_sd": -1}, "positive"),
+        ({"B": 1}, {"rename": {"x": "load"}}, "no column 'x' to rename"),
+        ({"t": 3.5, "B": 1, "V": 1}, {}, "column 'B': t = 3.5 is outside"),
+        ({"V1": 1}, {}, "outside"),
+        ({"t": NAN, "B": 1}, {}, "column 't'.*needed"),
+        ({"B": 1, "V2": 1}, {}, "'B' has no position"),
+        ({"t": 2, "V2": 1}, {}, "their own positions"),
+    ],
+)
+def test_mistakes_are_named(table, options, message):
+    with pytest.raises(InputError, match=message):
+        read_observations(table, CURVES, **options)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2,0.5\n0.5,1\n",
+        "# noise\n2 0.5\n0.5 1\n",
+        "# a b\n2 0.5\n0.5 1\n",
+        "Noise covariance matrix\n2,0.5\n0.5,1\n",
+        "2;0,5\n0,5;1\n",
+        "B,V\n2,0.5\n0.5,1\n",
+        ",B,V\nB,2,0.5\nV,0.5,1\n",
+        "name,B,V\nB,2,0.5\nV,0.5,1\n",
+        "B,2,0.5\nV,0.5,1\n",
+        "0,1\n2,0.5\n0.5,1\n",
+        ",0,1\n0,2,0.5\n1,0.5,1\n",
+    ],
+)
+def test_a_covariance_with_or_without_labels(tmp_path, text):
+    (tmp_path / "c.csv").write_text(text)
+    assert read_covariance(tmp_path / "c.csv", 2).tolist() == [[2, 0.5], [0.5, 1]]
+
+
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [
+        (np.eye(3), "2 x 2"),
+        ([[1, 0], [0, -1]], "variance must be positive"),
+        ([[1e-24, 1e-25], [0, 1e-24]], "not symmetric"),
+        ([[1, 2], [2, 1]], "not positive definite"),
+        ([[1, NAN], [0, 1]], "needed"),
+    ],
+)
+def test_a_bad_covariance(matrix, message):
+    with pytest.raises(InputError, match=message):
+        read_covariance(matrix, 2)
+
+
+def test_published_data_are_read_as_they_come(shared):
+    folder = shared / "outside" / "ball_drop_sepia"
+    runs = read_runs(folder / "design.csv", folder / "sim.csv", coordinate="height")
+    found = read_observations(folder / "obs.csv", runs, rename={"time": "h"}, ignore="rho_air")
+    expected = pd.read_csv(folder / "obs.csv")
+    assert list(found.controls) == ["R", "rho_ball"]
+    entries = np.column_stack([found.position, found.value, found.sd])
+    np.testing.assert_allclose(entries, expected[["height", "time", "sd_time"]], rtol=1e-14)

@@ -1,0 +1,171 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_array_equal
+
+from emucal.errors import EmucalWarning, InputError
+from emucal.tables import read_inputs, read_like, read_runs
+
+pytestmark = pytest.mark.filterwarnings("error::emucal.errors.EmucalWarning")
+
+X = np.array([[0.5, 1.0], [0.25, 2.0], [0.5, 1.0]])
+Y = np.arange(12.0).reshape(3, 4)
+DESIGN = {"a": X[:, 0], "b": X[:, 1]}
+WIDE = {"B2": Y[:, 1], "B0.5": Y[:, 0], "V_0.5": Y[:, 2], "V2": Y[:, 3]}
+DATASET = xr.Dataset(
+    {name: ("run", column) for name, column in DESIGN.items()}
+    | {"B": (("run", "t"), Y[:, :2]), "V": (("t", "run"), Y[:, 2:].T)},
+    {"t": [0.5, 2]},
+)
+LONG = DATASET.to_dataframe(["run", "t"]).reset_index()
+CURVES = read_runs(DESIGN, WIDE, coordinate="t")
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text):
+        (tmp_path / "runs.csv").write_text(text)
+        return tmp_path / "runs.csv"
+
+    return write
+
+
+def test_arrays_get_names():
+    runs = read_runs(X[:, 0], Y[:, 0])
+    assert (runs.inputs, runs.outputs.names, runs.y.shape) == (("x0",), ["y"], (3, 1))
+    runs = read_runs(X, Y[:, :2], inputs=["p", "q"])
+    assert (runs.inputs, runs.outputs.names) == (("p", "q"), ["y0", "y1"])
+    assert read_runs(runs) is runs
+
+
+@pytest.mark.parametrize(
+    ("sources", "options"),
+    [
+        ([DESIGN, WIDE], {}),
+        ([DESIGN | WIDE], {"inputs": ["a", "b"]}),
+        ([DESIGN | WIDE | {"R1": 0}], {"inputs": ["a", "b"], "outputs": ["B", "V"]}),
+        ([LONG], {"inputs": ["a", "b"], "ignore": "run"}),
+        ([LONG.drop(columns="run").sort_values("t").rename_axis("line")], {"inputs": ["a", "b"]}),
+        ([DESIGN | {"run": [0, 1, 2]}, LONG[["run", "t", "B", "V"]][::-1]], {"ignore": "run"}),
+        ([DATASET], {"inputs": ["a", "b"]}),
+        ([DESIGN, DATASET[["B", "V"]]], {}),
+    ],
+)
+def test_every_form_of_curves_agrees_and_keeps_duplicates(sources, options):
+    runs = read_runs(*sources, coordinate="t", **options)
+    assert runs.inputs == ("a", "b")
+    assert runs.outputs.name.tolist() == ["B", "B", "V", "V"]
+    assert runs.outputs.position.tolist() == [0.5, 2, 0.5, 2]
+    assert_array_equal(runs.x, X)
+    assert_array_equal(runs.y, Y)
+
+
+def test_ragged_curves_align_on_the_coordinate():
+    table = {"a": [1, 1, 2, 2], "t": [5, 6, 6, 7], "y": [1, 2, 3, 4]}
+    with pytest.warns(EmucalWarning, match="2 of 6") as caught:
+        runs = read_runs(table, inputs="a", coordinate="t")
+    assert len(caught) == 1
+    assert_array_equal(runs.y, [[1, 2, np.nan], [np.nan, 3, 4]])
+
+
+def test_failed_runs_need_their_markers(file):
+    path = file("a,y,z\n1,2,3\n2,NaN,nan\n3,-999.0,crash\n4,,\n5,6,7\n")
+    with pytest.raises(InputError, match=r"runs.csv, row 3, column 'y'.*failed="):
+        read_runs(path, inputs="a")
+    with pytest.warns(EmucalWarning, match="dropped 3 of 5"):
+        runs = read_runs(path, inputs="a", failed=["NaN", -999, "crash"])
+    assert runs.x.ravel().tolist() == [1, 5]
+
+
+@pytest.mark.parametrize("text", ["y,z\n1,1\n,\n3,3\n", 'y\n1\n""\n3\n', "a,y\n3.5,3\n1.5,1\n"])
+def test_a_failed_run_does_not_shift_the_second_file(file, text):
+    with pytest.warns(EmucalWarning, match="a=2.5"):
+        runs = read_runs({"a": [1.5, 2.5, 3.5]}, file(text))
+    assert (runs.x.ravel().tolist(), runs.y[:, 0].tolist()) == ([1.5, 3.5], [1, 3])
+
+
+def test_a_blank_line_is_not_taken_for_a_run(file):
+    with pytest.raises(InputError, match=r"3 rows of inputs.*2 rows of outputs"):
+        read_runs(DESIGN, file("y,z\n1,1\n3,3\n\n"))
+
+
+@pytest.mark.parametrize(
+    ("sources", "options", "message"),
+    [
+        ([DESIGN], {}, "which columns are inputs"),
+        ([DESIGN], {"inputs": ["a", "b"]}, "no column is left"),
+        ([DESIGN], {"inputs": "aa"}, "did you mean 'a'"),
+        ([DESIGN], {"inputs": "a", "outputs": "a"}, "named twice"),
+        ([DESIGN], {"inputs": "a", "ignore": "z"}, "no column 'z'"),
+        ([{"a": [1, np.nan], "y": [1, 2]}], {"inputs": "a"}, "row 1.*'a'.*needed"),
+        ([X, [1, 2, np.inf]], {}, "row 2.*'inf'"),
+        ([X, [np.nan] * 3], {}, "no run has any output"),
+        ([X, Y], {"inputs": ["a"]}, r"shape \(rows, 1\)"),
+        ([X, Y], {"inputs": ["Fe/H", "b"]}, "NetCDF"),
+        ([X, Y], {"inputs": ["chain", "b"]}, "results use the name 'chain'"),
+        ([DESIGN, WIDE], {"coordinate": "a"}, "named twice"),
+        ([DESIGN, WIDE | {"mass": 1}], {"coordinate": "t"}, "ignore 'mass'"),
+        ([DESIGN, WIDE | {"B2.0": 1}], {"coordinate": "t"}, "same point"),
+        ([DATASET], {"inputs": ["a", "b"]}, "coordinate="),
+        ([DESIGN | {"id": [1, 2, 3]}, WIDE | {"id": [1, 2, 3]}], {}, "number the runs"),
+        ([{"a": [1, 2]}, {"a": [1, 3], "y": [1, 2]}], {}, "row 1.*no row of"),
+        ([CURVES], {"inputs": "a"}, "already read"),
+    ],
+)
+def test_mistakes_are_named(sources, options, message):
+    with pytest.raises(InputError, match=message):
+        read_runs(*sources, **options)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        X,
+        X.tolist(),
+        DESIGN,
+        {"b": X[:, 1], "A": X[:, :1]},
+        pd.DataFrame(WIDE | DESIGN),
+        LONG,
+        CURVES,
+    ],
+)
+def test_new_inputs_are_matched_by_name(source):
+    assert_array_equal(read_inputs(source, CURVES), X)
+
+
+def test_shapes_of_new_inputs():
+    for point in (X[0], [0.5, 1], {"b": 1, "a": 0.5}, pd.Series({"b": 1, "a": 0.5})):
+        assert_array_equal(read_inputs(point, CURVES), X[:1])
+    line = read_runs(X[:, 0], Y)
+    for points in (X[:, 0], X[:, :1], {"x0": X[:, :1]}):
+        assert_array_equal(read_inputs(points, line), X[:, :1])
+    assert read_inputs(2.0, line).tolist() == [[2.0]]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ({"a": [1]}, "no column 'b'"),
+        ({"a": [1], "B": [2]}, "no column 'b'"),
+        ({"a": [1.0], "b": [np.nan]}, "column 'b'"),
+        ({"a": [1], "b": np.ma.array([1], mask=True)}, "column 'b'"),
+        ({"a": [1, 2], "b": [1, 2, 3]}, "expected 3 values"),
+        (DESIGN | {"t": 1}, "whole curves"),
+        (np.ones(3), r"got \(3,\)"),
+    ],
+)
+def test_bad_new_inputs(source, message):
+    with pytest.raises(InputError, match=message):
+        read_inputs(source, CURVES)
+
+
+def test_a_test_table_takes_the_columns_of_the_runs():
+    for test in (read_like(LONG, CURVES), read_like(X, CURVES, Y), read_like(CURVES, CURVES)):
+        assert_array_equal(test.y, Y)
+    test = read_like({"V2": Y[:, 3], "b": X[:, 1], "a": X[:, 0], "note": "ok"}, CURVES)
+    assert test.outputs is CURVES.outputs
+    assert_array_equal(test.x, X)
+    assert_array_equal(test.y, np.where([0, 0, 0, 1], Y, np.nan))
+    with pytest.raises(InputError, match="none of the outputs"):
+        read_like(DESIGN, CURVES)
