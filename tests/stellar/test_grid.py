@@ -71,7 +71,11 @@ def test_bundled_grid_has_a_sun_and_low_mass_dwarfs():
     assert passbands(grid)["G"].startswith("Gaia_G_DR2Rev")
     assert (grid.mass.diff("eep").fillna(0) >= 0).all()
     solar = grid.sel(feh=0, log_age=9.65).dropna("eep")
-    assert np.interp(1, solar.mass, solar.V) == pytest.approx(4.81, abs=0.15)
+    # At the Sun's temperature, V is 4.81 once mass and gravity are scaled to its radius.
+    dwarfs = solar.sel(eep=slice(0, 370))
+    at_solar_radius = dwarfs.V + 2.5 * (np.log10(dwarfs.mass) + 4.438 - dwarfs.log_g)
+    sun = np.interp(np.log10(5772), dwarfs.log_teff, at_solar_radius)
+    assert sun == pytest.approx(4.81, abs=0.05)
     assert solar.mass[0] < 0.15
 
 

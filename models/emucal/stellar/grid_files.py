@@ -40,7 +40,7 @@ class TextTable:
 
     @property
     def comments(self) -> str:
-        return "\n".join(line for line in self.lines if line.lstrip().startswith("#"))
+        return "\n".join(" ".join(line.split()) for line in self.lines if "#" in line)
 
     def numbers(self, first_label: str, required: Sequence[str]) -> pd.DataFrame:
         """The rows of numbers, under the labels on the line that starts with ``first_label``."""

@@ -44,10 +44,10 @@ def grid_runs(
         raise InputError(f"outputs {names} must be among the grid's: {', '.join(grid.data_vars)}")
     wanted = {"feh": feh, "log_age": log_age, "eep": eep}
     part = grid[names].isel({name: _indices(grid[name], wanted[name]) for name in wanted})
+    if not part[names[0]].count():
+        raise InputError("the grid has no point within the chosen feh, log_age and eep")
     curves = part.to_dataarray("output").stack(run=INPUTS).transpose("run", "output", "eep")
     curves = curves.dropna("run", how="all").dropna("eep", how="all")
-    if not curves.size:
-        raise InputError("the grid has no point within the chosen feh, log_age and eep")
     position = np.tile(curves["eep"].values.astype(float), len(names))
     return Runs(
         INPUTS,

@@ -90,7 +90,7 @@ def _align(rows: pd.DataFrame) -> pd.DataFrame:
     steps = np.hypot(TEMPERATURE_WEIGHT * np.diff(rows["logTe"]), np.diff(log_l))
     # The floor keeps rows that coincide in the diagram in their order.
     path = np.concatenate([[0], np.cumsum(np.maximum(steps, 1e-6))])
-    places = {}
+    places: dict[int, float] = {}
     for index, (first_eep, last_eep) in enumerate(pairwise(PRIMARY_EEPS)):
         inside = np.flatnonzero(phase == index)
         if not inside.size:
