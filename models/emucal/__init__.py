@@ -1,0 +1,28 @@
+"""Emulate an expensive simulator with Gaussian processes, and calibrate it against data."""
+
+from importlib import import_module
+from typing import Any
+
+# Names are imported on first use, so that light work never waits for PyMC or matplotlib.
+_HOMES = {
+    "errors": "EmucalWarning InputError",
+    "storage": "load save",
+    "findings": "findings_of",
+    "tables": "read_observations read_runs",
+    "emulators.specs": "GP PCAGP",
+    "emulators.fit": "emulate emulator_model",
+    "emulators.emulator": "emulator_of",
+    "emulators.predict": "as_tensors predict",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_HOME_OF)  # noqa: PLE0605
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'emucal' has no attribute {name!r}")
+    return getattr(import_module(f"emucal.{_HOME_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

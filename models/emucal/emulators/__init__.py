@@ -1,0 +1,1 @@
+"""Step A: emulators of a simulator, fitted to its runs."""

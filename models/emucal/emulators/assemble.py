@@ -1,0 +1,133 @@
+"""Run Step A's parts in order, and lay out what they found as inference data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from emucal.emulators.basis import reduce_outputs
+from emucal.emulators.emulator import Emulator
+from emucal.emulators.missing import fill_missing
+from emucal.emulators.plan import Form, Plan, Values
+from emucal.emulators.posterior import FIT_RUNS, Sampled, sample_process
+from emucal.emulators.scaling import Scaling
+from emucal.emulators.selection import best_form, choose, try_form
+from emucal.emulators.specs import Model, Sampler, weight_model
+from emucal.findings import Finding
+from emucal.progress import progress
+from emucal.sampling.convergence import judge_chains
+from emucal.storage import new_result
+from emucal.tables.data import Runs
+
+# Below this many runs, threads in the linear algebra cost more than they give.
+THREADED_RUNS = 600
+
+
+def choose_and_fit(
+    runs: Runs,
+    model: Model,
+    scaling: Scaling,
+    log: tuple[str, ...],
+    sampler: Sampler,
+    seed: int,
+    progressbar: bool,
+) -> xr.DataTree:
+    spec, u = weight_model(model), scaling.inputs(runs.x)
+
+    def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
+        trial = best_form(spec.but(scale=True), u, weights, [])
+        return trial.form, trial.values
+
+    with threadpool_limits(1), progress("Choosing the emulator", None, progressbar):
+        filled = fill_missing(u, scaling.outputs(runs.y), runs.outputs, filler)
+        settings = {"noisy": spec.noisy, "scale": spec.scale, "log": log}
+        plan, starts, candidates = choose(model, settings, u, filled[0], runs.outputs)
+    record = {"model": model.model_dump(), "candidates": candidates}
+    return _fit_plan(runs, plan, filled, starts, sampler, seed, progressbar, record)
+
+
+def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
+    """The same plan on other runs: the basis and the hyperparameters are found again."""
+    plan = emulator.plan
+    scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
+
+    def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
+        trial = try_form(plan.forms[-1], u, weights)
+        return trial.form, trial.values
+
+    with threadpool_limits(1):
+        filled = fill_missing(scaling.inputs(runs.x), scaling.outputs(runs.y), runs.outputs, filler)
+    sampler = Sampler(method="laplace", draws=32, chains=1)
+    starts = [None] * len(plan.forms)
+    return Emulator(_fit_plan(runs, plan, filled, starts, sampler, seed, False, {}))
+
+
+def _fit_plan(
+    runs: Runs,
+    plan: Plan,
+    filled: tuple[np.ndarray, np.ndarray],
+    starts: Sequence[Values | None],
+    asked: Sampler,
+    seed: int,
+    progressbar: bool,
+    record: dict[str, Any],
+) -> xr.DataTree:
+    scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
+    reduction = reduce_outputs(plan, *filled, runs.outputs)
+    groups, u = plan.groups(len(reduction.basis)), scaling.inputs(runs.x)
+    sampler = asked.resolve(min(len(runs), FIT_RUNS), len(groups))
+    steps = len(groups) * sampler.chains * ((sampler.draws or 0) + sampler.tune)
+    rngs = np.random.default_rng(seed).spawn(len(groups))
+    with (
+        threadpool_limits(1 if len(runs) < THREADED_RUNS else None),
+        progress("Step A", steps if sampler.method == "nuts" else None, progressbar) as advance,
+    ):
+        sampled = [
+            sample_process(form, u, reduction.weights[:, group], start, sampler, rng, advance)
+            for form, group, start, rng in zip(plan.forms, groups, starts, rngs, strict=False)
+        ]
+    parts = {
+        "posterior": _stack([part.values for part in sampled], scaling.names),
+        "runs": runs.to_dataset(),
+        "reduction": reduction.to_dataset(),
+    }
+    if sampled[0].statistics:
+        parts["sample_stats"] = _stack([part.statistics for part in sampled], scaling.names)
+    return new_result(
+        "emulator",
+        parts,
+        **record,
+        plan=plan.model_dump(),
+        sampler=sampler.model_dump(),
+        seed=seed,
+        findings=[_judge(plan, sampled, asked, len(runs))],
+    )
+
+
+def _stack(parts: list[dict[str, np.ndarray]], inputs: tuple[str, ...]) -> xr.Dataset:
+    """Label arrays (chain, draw, ...), with a ``component`` axis if there are several GPs."""
+    stacked = xr.Dataset()
+    for name in parts[0]:
+        values = np.stack([part[name] for part in parts], axis=2)
+        own = ["input"] if name == "beta" else [f"{name}_{k}" for k in range(values.ndim - 3)]
+        stacked[name] = (("chain", "draw", "component", *own), values)
+    coords = {name: np.arange(stacked.sizes[name]) for name in ("chain", "draw", "component")}
+    stacked = stacked.assign_coords(coords | ({"input": list(inputs)} if "beta" in stacked else {}))
+    return stacked if len(parts) > 1 else stacked.squeeze("component", drop=True)
+
+
+def _judge(plan: Plan, sampled: list[Sampled], asked: Sampler, runs: int) -> Finding:
+    if not sampled[0].statistics:
+        why = "" if asked.method else ", as NUTS would have taken minutes"
+        if runs > FIT_RUNS:
+            why += f"; hyperparameters come from {FIT_RUNS} of the {runs} runs"
+        return Finding("converged", f"Step A used the Laplace approximation at the mode{why}.")
+    fixed = {name for name, prior in plan.forms[0].priors.items() if prior.family == "Fixed"}
+    quantities = {
+        name: np.stack([part.values[name] for part in sampled], axis=2)
+        for name in sampled[0].values.keys() - fixed
+    }
+    diverging = np.array([part.statistics["diverging"] for part in sampled])
+    return judge_chains(quantities, label="Step A", diverging=diverging)

@@ -1,0 +1,129 @@
+"""Step A from start to finish: runs in, inference data out."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from emucal.emulators.emulator import emulator_of
+from emucal.emulators.scaling import Scaling
+from emucal.emulators.specs import GP, PCAGP, Model, Sampler, as_model, weight_model
+from emucal.errors import InputError
+from emucal.findings import findings_of, warn_of
+from emucal.storage import Result
+from emucal.tables.data import Runs
+
+MAX_RUNS = 10_000
+MAX_INPUTS = 100
+MAX_SEPARATE_OUTPUTS = 200
+
+
+def emulate(
+    runs: Runs,
+    model: Model | str | None = None,
+    *,
+    log: Sequence[str] = (),
+    method: Literal["nuts", "laplace"] | None = None,
+    draws: int | None = None,
+    tune: int = 150,
+    chains: int = 4,
+    target_accept: float = 0.8,
+    random_seed: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Fit an emulator to simulator runs (Step A).
+
+    Parameters
+    ----------
+    runs : Runs
+        From :func:`emucal.read_runs`.
+    model : GP, PCAGP or str, optional
+        A specification, the name of a default one, or ``"poster"``. By default a GP for one
+        output and PCA-weight GPs for several.
+    log : sequence of str
+        Inputs and outputs to model on a log scale. Results stay in the original units.
+    method : {"nuts", "laplace"}, optional
+        NUTS unless it would take minutes; the result's findings say which was used.
+    draws, tune, chains, target_accept, random_seed, progressbar
+        As in ``pymc.sample``. The seed is recorded, also when none is given.
+
+    Returns
+    -------
+    DataTree
+        The hyperparameters' ``posterior``, and all else that later stages need.
+    """
+    if not isinstance(runs, Runs):
+        raise InputError(f"expected the result of read_runs, got {type(runs).__name__}")
+    model = as_model(model, runs)
+    sampler = Sampler(
+        method=method, draws=draws, tune=tune, chains=chains, target_accept=target_accept
+    )
+    runs, spec = _prepare(runs, weight_model(model))
+    if not isinstance(model, PCAGP) and len(runs.outputs) > MAX_SEPARATE_OUTPUTS:
+        raise InputError(f"{len(runs.outputs)} outputs are too many for a GP each; use pca")
+    model = model.but(weights=spec) if isinstance(model, PCAGP) else spec
+    log = (log,) if isinstance(log, str) else tuple(log)
+    scaling = Scaling.of(runs, scale=spec.scale, log=log)
+    seed = seed_of(random_seed)
+
+    # Only now, so that bad input is refused without the seconds that importing PyMC takes.
+    from emucal.emulators.assemble import choose_and_fit
+
+    result = choose_and_fit(runs, model, scaling, log, sampler, seed, progressbar)
+    warn_of(findings_of(result))
+    return result
+
+
+def seed_of(random_seed: int | None) -> int:
+    """The given seed, or a fresh one that can be recorded."""
+    if random_seed is None:
+        return secrets.randbits(31)
+    if not isinstance(random_seed, int | np.integer) or random_seed < 0:
+        raise InputError(f"the seed must be a whole number, zero or more; got {random_seed!r}")
+    return int(random_seed)
+
+
+def _prepare(runs: Runs, spec: GP) -> tuple[Runs, GP]:
+    """Settle whether the simulator is noisy, and drop runs that only repeat others."""
+    if len(runs) > MAX_RUNS or len(runs.inputs) > MAX_INPUTS:
+        raise InputError(
+            f"{len(runs)} runs of {len(runs.inputs)} inputs: the limits are {MAX_RUNS} runs "
+            f"and {MAX_INPUTS} inputs"
+        )
+    _, first, group = np.unique(runs.x, axis=0, return_index=True, return_inverse=True)
+    leader = runs.y[first[group]]
+    differs = ((runs.y != leader) & ~(np.isnan(runs.y) & np.isnan(leader))).any(axis=1)
+    noisy = True if spec.noisy is None and differs.any() else spec.noisy
+    if differs.any() and (not noisy or spec.nugget is False):
+        row = int(np.argmax(differs))
+        raise InputError(
+            f"runs {first[group[row]] + 1} and {row + 1} have the same inputs and different "
+            "outputs, which needs a noisy model with a nugget"
+        )
+    if not noisy:
+        runs = runs.subset(np.sort(first))
+    if noisy or "nugget" in spec.priors:
+        if spec.nugget is False:
+            raise InputError("a noisy simulator, or a prior on the nugget, needs a nugget")
+        spec = spec.but(nugget=True)
+    if len(first) < 3:
+        raise InputError(f"an emulator needs at least 3 different runs, got {len(first)}")
+    if spec.mean == "linear":
+        x = runs.x[:, np.ptp(runs.x, axis=0) > 0]
+        rank = np.linalg.matrix_rank((x - x.mean(axis=0)) / np.ptp(x, axis=0))
+        if rank < x.shape[1] or len(first) < rank + 3:
+            raise InputError(
+                "a linear mean needs inputs that vary independently, and 3 more runs than inputs"
+            )
+    return runs, spec.but(noisy=noisy)
+
+
+def emulator_model(fit: Result, *, component: int = 0) -> Any:
+    """The ``pymc.Model`` that Step A sampled for one of the emulator's GPs."""
+    from emucal.emulators.step_a import step_a_model
+
+    emulator = emulator_of(fit)
+    weights = emulator.reduction.weights[:, emulator.groups[component]]
+    return step_a_model(emulator.plan.forms[component], emulator.u, weights)

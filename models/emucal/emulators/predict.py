@@ -1,0 +1,218 @@
+"""Predictions at new inputs, mixed over Step A's posterior."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from emucal.emulators.columns import Places, check_positions, locate
+from emucal.emulators.draw import Draw
+from emucal.emulators.emulator import Emulator, emulator_of
+from emucal.emulators.fit import seed_of
+from emucal.emulators.scaling import exp_where
+from emucal.errors import EmucalWarning, InputError
+from emucal.scores import Mixture
+from emucal.storage import Result
+from emucal.tables import Outputs, read_inputs
+
+# Work proceeds in pieces of about this many numbers.
+CHUNK = 2_000_000
+MAX_VALUES = 200_000_000
+MAX_JOINT = 5_000
+
+
+def predict(
+    fit: Result,
+    inputs: Any,
+    *,
+    at: Sequence[float] | None = None,
+    level: float = 0.95,
+    draws: int | None = None,
+    noise: bool = True,
+    covariance: bool = False,
+    samples: int = 0,
+    random_seed: int | None = None,
+) -> xr.Dataset:
+    """Predict the simulator's outputs, in the units of its runs.
+
+    Parameters
+    ----------
+    fit : DataTree or path
+        From :func:`emucal.emulate`.
+    inputs : table, path or array (m, d)
+        Columns are matched by name.
+    at : sequence of float, optional
+        For curves, the positions to predict at; they may lie between grid points.
+    level : float
+        The probability between ``lower`` and ``upper``.
+    draws : int, optional
+        How many of Step A's draws to mix, evenly spaced. By default up to 64.
+    noise : bool
+        For a noisy simulator: predict a new run (True) or the mean of many (False).
+    covariance : bool
+        Also give ``covariance`` between all predicted values, in the order of ``mean.ravel()``.
+    samples : int
+        Also give this many joint draws, as ``samples``.
+
+    Returns
+    -------
+    Dataset
+        ``mean``, ``sd``, ``lower`` and ``upper`` over ``row``, ``output`` and any coordinate.
+    """
+    emulator = emulator_of(fit)
+    x = read_inputs(inputs, emulator.runs)
+    emulator.scaling.check(x)
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, got {level}")
+    outputs, places = _places(emulator.runs.outputs, at)
+    values = len(x) * len(outputs)
+    if values * max(samples, 1) > MAX_VALUES:
+        raise InputError(f"too much to predict at once: the limit is {MAX_VALUES:,} values")
+    if (covariance and values > MAX_JOINT) or (samples and len(x) > MAX_JOINT):
+        raise InputError(f"covariances and joint draws are limited to {MAX_JOINT:,} points")
+    warn_outside(emulator, x)
+    logged = emulator.columns.logged if places is None else emulator.columns.logged[places.left]
+    found = np.empty((4, len(x), len(outputs)))
+    for rows, mixture in mixtures(emulator, x, places=places, draws=draws, noise=noise):
+        found[:, rows] = summarise(mixture, logged, level)
+    labelled = outputs.label(found, ("statistic", "row"))
+    dims, names = labelled.dims[1:], ("mean", "sd", "lower", "upper")
+    result = xr.Dataset(
+        {name: (dims, part) for name, part in zip(names, labelled.values, strict=True)},
+        coords={"row": np.arange(len(x)), **labelled.coords},
+        attrs={"level": level},
+    )
+    if not covariance and not samples:
+        return result
+    chosen = [_restrict(draw, places) for draw in emulator.draws(draws)]
+    # Where a deterministic simulator was run, its value is known.
+    unknown = np.isnan(_known(emulator, x, places))
+    if covariance:
+        matrix = _covariance(chosen, x, noise, logged, unknown, found[0])
+        result["covariance"] = (("value", "other_value"), matrix)
+    if samples:
+        rng = np.random.default_rng(seed_of(random_seed))
+        counts = np.bincount(rng.integers(len(chosen), size=samples))
+        parts = [
+            draw.sample(draw.state(x, noise=noise), count, rng)
+            for draw, count in zip(chosen, counts, strict=False)
+            if count
+        ]
+        drawn = exp_where(rng.permutation(np.concatenate(parts)), logged)
+        result["samples"] = outputs.label(np.where(unknown, drawn, found[0]), ("sample", "row"))
+    return result
+
+
+def warn_outside(emulator: Emulator, x: np.ndarray) -> None:
+    outside = emulator.outside(x)
+    if outside.any():
+        names = ", ".join(np.array(emulator.runs.inputs)[outside.any(axis=0)])
+        message = f"{outside.any(axis=1).sum()} of {len(x)} rows lie outside the runs in {names}"
+        warnings.warn(f"{message}; the emulator extrapolates there.", EmucalWarning, stacklevel=3)
+
+
+def _places(outputs: Outputs, at: Sequence[float] | None) -> tuple[Outputs, Places | None]:
+    if at is None:
+        return outputs, None
+    positions = np.unique(np.asarray(at, dtype=float))
+    check_positions(outputs, positions)
+    names = np.repeat(outputs.names, len(positions))
+    tiled = np.tile(positions, len(outputs.names))
+    return Outputs(names, outputs.coordinate, tiled), locate(outputs, names, tiled)
+
+
+def _restrict(draw: Draw, places: Places | None) -> Draw:
+    return draw if places is None else draw.at(places)
+
+
+def _known(emulator: Emulator, x: np.ndarray, places: Places | None) -> np.ndarray:
+    """(m, p) the outputs that runs have fixed exactly, and NaN elsewhere."""
+    run = emulator.known(x)
+    y = np.where(run[:, None] >= 0, emulator.scaling.outputs(emulator.runs.y[run]), np.nan)
+    if places is None:
+        return y
+    node = np.take_along_axis(places.index, places.weight.argmax(axis=1)[:, None], axis=1)[:, 0]
+    return np.where(places.between == 0, y[:, node], np.nan)
+
+
+def mixtures(
+    emulator: Emulator,
+    x: np.ndarray,
+    *,
+    places: Places | None = None,
+    draws: int | None = None,
+    noise: bool = True,
+) -> Iterator[tuple[slice, Mixture]]:
+    """The predictive distribution of some rows at a time, logged outputs as logarithms."""
+    indices = emulator.spread(draws)
+    width = len(emulator.runs.outputs) if places is None else len(places.left)
+    step = max(CHUNK // max(len(indices) * width, len(emulator.runs)), 1)
+    for start in range(0, len(x), step):
+        rows = slice(start, start + step)
+        means, variances = np.empty((2, len(indices), len(x[rows]), width))
+        for k, index in enumerate(indices):
+            draw = _restrict(emulator.draw(index), places)
+            state = draw.state(x[rows], noise=noise)
+            means[k], variances[k] = draw.mean(state), draw.variance(state)
+        known = _known(emulator, x[rows], places)
+        exact = ~np.isnan(known)
+        means[:, exact], variances[:, exact] = known[exact], 0.0
+        yield rows, Mixture(means, variances)
+
+
+def summarise(mixture: Mixture, logged: np.ndarray, level: float = 0.95) -> list[np.ndarray]:
+    """The mean, sd, lower and upper limits in the user's units."""
+    limits = [exp_where(mixture.quantile((1 + side * level) / 2), logged) for side in (-1, 1)]
+    if logged.any():
+        means = exp_where(mixture.means + logged * mixture.variances / 2, logged)
+        lognormal = means**2 * np.expm1(logged * mixture.variances)
+        mixture = Mixture(means, np.where(logged, lognormal, mixture.variances))
+    return [mixture.mean, mixture.sd, *limits]
+
+
+def _covariance(
+    draws: list[Draw],
+    x: np.ndarray,
+    noise: bool,
+    logged: np.ndarray,
+    unknown: np.ndarray,
+    centre: np.ndarray,
+) -> np.ndarray:
+    """The mean of the draws' covariances, plus the covariance of their means."""
+    total, logs = np.zeros((centre.size, centre.size)), np.tile(logged, len(x))
+    for draw in draws:
+        state = draw.state(x, noise=noise)
+        matrix = draw.covariance(state, state).reshape(total.shape)
+        mean = exp_where(draw.mean(state).ravel() + logs * matrix.diagonal() / 2, logs)
+        if logs.any():
+            slope, both = np.where(logs, mean, 1.0), np.outer(logs, logs)
+            matrix = np.where(both, np.expm1(both * matrix), matrix) * np.outer(slope, slope)
+        total += matrix + np.outer(mean - centre.ravel(), mean - centre.ravel())
+    return total * np.outer(unknown, unknown) / len(draws)
+
+
+def as_tensors(fit: Result, inputs: Any, *, draw: int | None = None) -> tuple[Any, Any]:
+    """The emulator as differentiable PyTensor expressions, for use in your own PyMC model.
+
+    Parameters
+    ----------
+    inputs : tensor (d,) or (m, d)
+        In the order of the runs' inputs.
+    draw : int, optional
+        One of Step A's draws. By default the one that case 2 uses.
+
+    Returns
+    -------
+    mean : tensor (m * p,)
+    covariance : tensor (m * p, m * p)
+        Outputs vary fastest. Those emulated on a log scale are logarithms here.
+    """
+    import pytensor.tensor as pt
+
+    emulator = emulator_of(fit)
+    chosen = emulator.draw(draw)
+    state = chosen.state(pt.as_tensor(inputs).reshape((-1, len(emulator.runs.inputs))), xp=pt)
+    mean = chosen.mean(state).ravel()
+    return mean, chosen.covariance(state, state, pt).reshape((mean.size, mean.size))

@@ -1,0 +1,70 @@
+"""Between the user's units and the scale on which GPs work."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from emucal.errors import InputError
+from emucal.tables.data import Runs
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Inputs on the unit cube, without those that never vary; chosen columns as logarithms."""
+
+    names: tuple[str, ...]
+    varying: np.ndarray  # the inputs' numbers
+    lower: np.ndarray
+    span: np.ndarray
+    log_inputs: np.ndarray  # a mask over the varying inputs
+    log_outputs: np.ndarray  # (p,) mask
+
+    @classmethod
+    def of(cls, runs: Runs, *, scale: bool, log: tuple[str, ...]) -> "Scaling":
+        for name in log:
+            if name in runs.inputs:
+                values = runs.x[:, runs.inputs.index(name)]
+            elif name in runs.outputs.columns:
+                values = runs.y[:, runs.outputs.columns[name]]
+            else:
+                raise InputError(f"cannot take the log of {name!r}: no such input or output")
+            _check_positive(name, values)
+        varying = np.flatnonzero(np.ptp(runs.x, axis=0) > 0)
+        if not len(varying):
+            raise InputError("no input varies between the runs, so there is nothing to emulate")
+        names = tuple(runs.inputs[index] for index in varying)
+        logged = np.isin(names, log)
+        x = _log_where(runs.x[:, varying], logged)
+        lower, span = x.min(axis=0), np.ptp(x, axis=0)
+        if not scale:
+            lower, span = np.zeros_like(lower), np.ones_like(span)
+        return cls(names, varying, lower, span, logged, np.isin(runs.outputs.name, log))
+
+    def inputs(self, x: Any, xp: Any = np) -> Any:
+        return (_log_where(x[..., self.varying], self.log_inputs, xp) - self.lower) / self.span
+
+    def check(self, x: np.ndarray) -> None:
+        """Refuse inputs whose logarithm is needed and does not exist."""
+        for index in np.flatnonzero(self.log_inputs):
+            _check_positive(self.names[index], x[:, self.varying[index]])
+
+    def outputs(self, y: np.ndarray) -> np.ndarray:
+        return _log_where(y, self.log_outputs)
+
+    def restore(self, y: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`outputs`."""
+        return exp_where(y, self.log_outputs)
+
+
+def exp_where(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    return np.where(mask, np.exp(np.where(mask, values, 0.0)), values) if mask.any() else values
+
+
+def _log_where(values: Any, mask: np.ndarray, xp: Any = np) -> Any:
+    return xp.where(mask, xp.log(xp.where(mask, values, 1.0)), values) if mask.any() else values
+
+
+def _check_positive(name: str, values: np.ndarray) -> None:
+    if (values <= 0).any():
+        raise InputError(f"{name} is on a log scale, but has the value {np.nanmin(values):g}")

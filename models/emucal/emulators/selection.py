@@ -1,0 +1,150 @@
+"""Make the choices that a specification leaves open, by leave-one-out error at the mode."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emucal.emulators import basis
+from emucal.emulators.plan import Form, Plan, Values
+from emucal.emulators.specs import GP, PCAGP, Model
+from emucal.emulators.step_a import starting_points, step_a_density
+from emucal.errors import InputError
+from emucal.gp.kernels import NAMED
+from emucal.sampling.laplace import find_mode
+from emucal.scores import normal_crps
+from emucal.tables.data import Outputs
+
+# Candidates are fitted to at most this many runs, and scored on at most the second number.
+SEARCH_RUNS, SCORE_RUNS = 300, 1500
+# Each extra piece of structure must cut the error to this share, since it has more to overfit.
+NUGGET_GAIN, SEPARATE_GAIN = 0.97, 0.93
+# At most this many weights get hyperparameters of their own, unless the user asks for that.
+MAX_SEPARATE = 12
+
+
+class Trial(NamedTuple):
+    """One form at its posterior mode."""
+
+    form: Form
+    start: Values  # unconstrained
+    values: Values
+    errors: np.ndarray  # leave-one-out, in the weights' units
+    score: float
+
+
+def some_rows(count: int, most: int) -> np.ndarray:
+    """At most ``most`` rows, always the same ones, and nested as ``most`` grows."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None = None) -> Trial:
+    """Fit ``form``, starting from the mode of a ``near`` one if there is one."""
+    size = basis.weight_scale(weights) if form.scaled else 1.0
+    rows, scored = some_rows(len(u), SEARCH_RUNS), some_rows(len(u), SCORE_RUNS)
+    density = step_a_density(form, u[rows], weights[rows] / size)
+    starts = starting_points(form, u[rows])
+    if near is not None:
+        starts = [{**starts[0], **near.start}, *starts[1:] * (len(u) < 100)]  # type: ignore[operator]
+    mode = find_mode(density, map(density.pack, starts)).vector
+    values = density.constrain(mode)
+    try:
+        gp = form.condition(values, u[scored], weights[scored])
+    except np.linalg.LinAlgError:
+        return Trial(form, {}, values, np.full_like(weights[scored], np.inf), np.inf)
+    errors, variances = gp.leave_one_out()
+    sd = np.sqrt(variances * gp.terms.quadratic / gp.terms.dof)
+    score = normal_crps(np.linalg.norm(errors, axis=1), sd).mean()
+    return Trial(form, density.unpack(mode), values, errors, score)
+
+
+def best_form(spec: GP, u: np.ndarray, weights: np.ndarray, log: list[Any]) -> Trial:
+    """The best kernel, with a nugget if that helps. Each candidate's score goes into ``log``."""
+    nuggets = [False, True] if spec.nugget is None else [spec.nugget]
+    best: list[Trial] = []
+    for nugget in nuggets:
+        trials: list[Trial] = []
+        for kernel in [spec.kernel] if spec.kernel else NAMED:
+            form = Form(
+                kernel=kernel, mean=spec.mean, nugget=nugget, priors=spec.priors, scaled=spec.scale
+            )
+            trials.append(try_form(form, u, weights, trials[-1] if trials else None))
+            log.append({"kernel": kernel, "nugget": nugget, "crps": float(trials[-1].score)})
+            # Kernels run from smooth to rough. The roughest is for when roughness has helped.
+            if len(trials) == 3 and trials[2].score > min(trial.score for trial in trials[:2]):
+                break
+        best.append(min(trials, key=lambda trial: trial.score))
+    found = best[-1] if best[-1].score < NUGGET_GAIN * best[0].score else best[0]
+    if not np.isfinite(found.score):
+        raise InputError("these runs are too close together for the model; allow it a nugget")
+    return found
+
+
+def choose(
+    model: Model, settings: dict[str, Any], u: np.ndarray, y: np.ndarray, outputs: Outputs
+) -> tuple[Plan, list[Values], list[Any]]:
+    """The plan, a starting point for each of its GPs, and the candidates' scores."""
+    log: list[Any] = []
+    scales = basis.column_scales(y, outputs)
+    if not scales.any():
+        raise InputError("no output varies between the runs, so there is nothing to emulate")
+    if isinstance(model, PCAGP):
+        centred = basis.standardise(y - y.mean(axis=0), scales)
+        kind = "by_output" if model.by_output else "joint"
+        components, trials = _choose_pca(model, u, centred, outputs, log)
+    else:
+        columns = y[:, scales > 0]
+        columns = columns if model.mean == "zero" else columns - columns.mean(axis=0)
+        kind, components = "outputs", columns.shape[1]
+        trials = _each(model, u, np.hsplit(columns, components), log)
+    forms = tuple(trial.form for trial in trials)
+    plan = Plan(basis=kind, components=components, forms=forms, **settings)
+    return plan, [trial.start for trial in trials], log
+
+
+def _each(spec: GP, u: np.ndarray, groups: list[np.ndarray], log: list[Any]) -> list[Trial]:
+    """A form for each group. They differ in kernel alone, so that their draws stack."""
+    trials = [best_form(spec, u, group, log if len(groups) == 1 else []) for group in groups]
+    if any(trial.form.nugget for trial in trials):
+        return [
+            trial if trial.form.nugget else try_form(trial.form.but(nugget=True), u, group, trial)
+            for trial, group in zip(trials, groups, strict=True)
+        ]
+    return trials
+
+
+def _choose_pca(
+    model: PCAGP, u: np.ndarray, centred: np.ndarray, outputs: Outputs, log: list[Any]
+) -> tuple[int, list[Trial]]:
+    spec, wanted = model.weights.but(scale=True), model.components
+    if model.by_output:
+        if wanted is None:
+            raise InputError("by_output needs the number of components")
+        blocks = [centred[:, columns] for columns in outputs.columns.values()]
+        scores = np.hstack([basis.principal(block, wanted)[0] for block in blocks])
+        groups = [scores] if model.shared else np.hsplit(scores, scores.shape[1])
+        return wanted * sum(block.any() for block in blocks), _each(spec, u, groups, log)
+    scores = basis.principal(centred, wanted or basis.MAX_COMPONENTS)[0]
+    count = scores.shape[1]
+    if wanted is not None and count < wanted:
+        raise InputError(f"{wanted} components were asked for, but the runs hold only {count}")
+    if wanted is not None and model.shared is False:
+        return count, _each(spec, u, np.hsplit(scores, count), log)
+    shared = best_form(spec, u, scores, log)
+    if wanted is None:
+        count = basis.choose_components(scores[some_rows(len(u), SCORE_RUNS)], shared.errors)
+    if model.shared or count == 1:
+        return count, [shared]
+    single = count if model.shared is False else min(count, MAX_SEPARATE)
+    groups = [group for group in np.hsplit(scores[:, :count], range(1, single + 1)) if group.size]
+    if model.shared is None and not _separate_helps(shared, u, groups):
+        return count, [shared]
+    return count, _each(spec, u, groups, [])
+
+
+def _separate_helps(shared: Trial, u: np.ndarray, groups: list[np.ndarray]) -> bool:
+    """Whether the groups predict clearly better with hyperparameters of their own."""
+    # A fit flatters its own leave-one-out error, by about this much for each parameter.
+    optimism = np.exp(3 * (u.shape[1] + 1) / len(shared.errors))
+    errors = np.hstack([try_form(shared.form, u, group, shared).errors for group in groups])
+    loss = optimism * (errors**2).sum() + (shared.errors[:, errors.shape[1] :] ** 2).sum()
+    return bool(loss < SEPARATE_GAIN**2 * (shared.errors**2).sum())

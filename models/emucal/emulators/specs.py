@@ -1,0 +1,125 @@
+"""What a user asks of an emulator. Whatever is left as ``None`` is chosen by cross-validation."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, PositiveInt
+
+from emucal.errors import InputError
+from emucal.gp.kernels import Kernel
+from emucal.priors import PriorLike
+from emucal.spec import Spec
+from emucal.tables.data import Runs
+
+type Mean = Literal["zero", "constant", "linear"]
+
+
+# By default NUTS gives way to the Laplace fit where it would take more seconds than this.
+NUTS_SECONDS = 120
+
+
+def _known_kernel(name: str) -> str:
+    Kernel.named(name)
+    return name
+
+
+class GP(Spec):
+    """One Gaussian process for each output.
+
+    Parameters
+    ----------
+    kernel : str, optional
+        ``"squared_exponential"``, ``"matern52"``, ``"matern32"``, ``"matern12"``,
+        ``"matern(ORDER)"`` or ``"power_exponential(POWER)"``.
+    mean : {"constant", "zero", "linear"}
+    nugget : bool, optional
+        Whether the runs scatter around the GP.
+    noisy : bool, optional
+        True: the simulator is stochastic, and observations are compared with its mean. False:
+        it is deterministic, and a prediction at a run is that run. By default it is noisy if
+        replicates differ. Unless it is noisy, a nugget counts as the emulator's own error.
+    priors : dict, optional
+        Replacements for the priors on ``"beta"`` (each input's inverse squared length scale),
+        ``"precision"`` (lambda, one over the GP's variance) and ``"nugget"`` (relative to that
+        variance): PyMC distributions, their text, or fixed numbers.
+    scale : bool
+        Put the inputs on the unit cube and standardise the outputs. Priors are on that scale.
+    """
+
+    kind: Literal["gp"] = "gp"
+    kernel: Annotated[str, AfterValidator(_known_kernel)] | None = None
+    mean: Mean = "constant"
+    nugget: bool | None = None
+    noisy: bool | None = None
+    priors: dict[Literal["beta", "precision", "nugget"], PriorLike] = {}  # noqa: RUF012
+    scale: bool = True
+
+
+class PCAGP(Spec):
+    """GPs for the weights of the outputs' principal components.
+
+    Parameters
+    ----------
+    components : int, optional
+        How many to keep (K). What is left out becomes part of the emulator's error.
+    shared : bool, optional
+        One set of hyperparameters for all weights, or a set for each.
+    by_output : bool
+        Give each output (each band's curve) ``components`` of its own, not a joint basis.
+    weights : GP
+        The model of the weights.
+    """
+
+    kind: Literal["pca"] = "pca"
+    components: PositiveInt | None = None
+    shared: bool | None = None
+    by_output: bool = False
+    weights: GP = Field(default_factory=GP)
+
+
+type Model = GP | PCAGP
+
+
+class Sampler(Spec):
+    """How Step A is sampled; see :func:`emucal.emulate`."""
+
+    method: Literal["nuts", "laplace"] | None = None
+    draws: PositiveInt | None = None
+    tune: PositiveInt = 150
+    chains: PositiveInt = 4
+    target_accept: float = Field(default=0.8, gt=0, lt=1)
+
+    def resolve(self, runs: int, processes: int) -> Sampler:
+        """Fill in the defaults. The cost is a formula, so that a seed fixes the result."""
+        draws = self.draws or (250 if processes > 1 else 1000 if runs <= 20 else 500)
+        gradient = 1e-4 + 2e-8 * runs**2 + 3e-11 * runs**3
+        seconds = 9 * gradient * (draws + self.tune) * self.chains * processes
+        method = self.method or ("nuts" if seconds < NUTS_SECONDS else "laplace")
+        return self.but(method=method, draws=draws)
+
+
+def poster(runs: Runs) -> Model:
+    """The exact model of Bajaj's poster, for one output or for curves."""
+    priors: dict[Any, Any] = {"beta": "Gamma(2, 1)", "precision": "Gamma(5, 5)"}
+    exact = {"mean": "zero", "nugget": False}
+    if len(runs.outputs) == 1:
+        return GP(kernel="squared_exponential", priors=priors, scale=False, **exact)
+    weights = GP(kernel="matern52", priors=priors | {"precision": 1.0}, **exact)
+    bands = runs.outputs.coordinate is not None
+    return PCAGP(components=3, shared=False, by_output=bands, weights=weights)
+
+
+def as_model(model: Model | str | None, runs: Runs) -> Model:
+    """Resolve a name, or the default: a GP for one output, and PCA for several."""
+    if isinstance(model, GP | PCAGP):
+        return model
+    makers = {"gp": GP, "pca": PCAGP, "poster": lambda: poster(runs)}
+    name = model or ("gp" if len(runs.outputs) == 1 else "pca")
+    if name not in makers:
+        raise InputError(f"no model {name!r}; expected one of {', '.join(makers)}")
+    return makers[name]()  # type: ignore[operator]
+
+
+def weight_model(model: Model) -> GP:
+    return model.weights if isinstance(model, PCAGP) else model

@@ -1,0 +1,126 @@
+"""Correlation functions, with one inverse squared length scale ``beta`` for each input.
+
+Each is written once against an array namespace ``xp``: NumPy or ``pytensor.tensor``.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+from scipy.spatial.distance import cdist
+
+from emucal.errors import InputError
+
+FAMILIES = ("power_exponential", "matern")
+NAMED = {
+    "squared_exponential": ("power_exponential", 2.0),
+    "matern52": ("matern", 2.5),
+    "matern32": ("matern", 1.5),
+    "matern12": ("matern", 0.5),
+}
+# Beyond this order the Bessel function overflows, and the kernel is squared exponential anyway.
+MAX_ORDER = 20
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """``exp(-sum(beta |d|^order))``, or the Matern function of ``sqrt(sum(beta d^2))``."""
+
+    family: str
+    order: float
+
+    @classmethod
+    def named(cls, name: str) -> "Kernel":
+        """Read a name in ``NAMED``, ``"matern(3.2)"`` or ``"power_exponential(1.5)"``."""
+        text = name.strip().lower().replace("-", "_")
+        if text in NAMED:
+            return cls(*NAMED[text])
+        family, _, order = text.removesuffix(")").partition("(")
+        if family not in FAMILIES or not order.replace(".", "", 1).isdecimal():
+            raise InputError(
+                f"no kernel {name!r}; expected {', '.join(NAMED)}, "
+                "matern(ORDER) or power_exponential(POWER)"
+            )
+        limit = MAX_ORDER if family == "matern" else 2
+        if not 0 < float(order) <= limit:
+            raise InputError(f"the {family} kernel takes a value in (0, {limit}], got {order}")
+        return cls(family, float(order))
+
+    @property
+    def code(self) -> np.ndarray:
+        """The kernel as model data, so that one compiled model serves them all."""
+        return np.array([FAMILIES.index(self.family), self.order])
+
+    @classmethod
+    def from_code(cls, code: np.ndarray) -> "Kernel":
+        return cls(FAMILIES[int(code[0])], float(code[1]))
+
+    @property
+    def power(self) -> float:
+        return 2.0 if self.family == "matern" else self.order
+
+    def __call__(self, a: Any, b: Any, beta: Any, xp: Any = np) -> Any:
+        """Correlations (..., m, n) between the points ``a`` (..., m, d) and ``b`` (..., n, d)."""
+        return self.profile(self.distance(a, b, beta, xp), xp)
+
+    def distance(self, a: Any, b: Any, beta: Any, xp: Any = np) -> Any:
+        """``sum(beta |a - b|^power)``."""
+        if xp is not np:
+            return (beta * abs(a[..., :, None, :] - b[..., None, :, :]) ** self.power).sum(-1)
+        if self.power == 2 and a.ndim == b.ndim == 2:
+            return cdist(a * np.sqrt(beta), b * np.sqrt(beta), "sqeuclidean")
+        return sum(
+            weight * np.abs(a[..., :, None, k] - b[..., None, :, k]) ** self.power
+            for k, weight in enumerate(beta)
+        )
+
+    def profile(self, distance: Any, xp: Any = np) -> Any:
+        """The correlation at a given :meth:`distance`."""
+        if self.family == "power_exponential":
+            return xp.exp(-distance)
+        s = xp.sqrt(2 * self.order * distance + 1e-26)
+        if self.order == 0.5:
+            return xp.exp(-s)
+        if self.order == 1.5:
+            return (1 + s) * xp.exp(-s)
+        if self.order == 2.5:
+            return (1 + s * (1 + s / 3)) * xp.exp(-s)
+        bessel = special.kv if xp is np else xp.kv
+        return self._constant * s**self.order * bessel(self.order, s)
+
+    @property
+    def _constant(self) -> float:
+        return 2 ** (1 - self.order) / math.gamma(self.order)
+
+    def slope(self, distance: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+        """The derivative of :meth:`profile`, given its value."""
+        if self.family == "power_exponential":
+            return -correlation
+        s = np.sqrt(2 * self.order * distance + 1e-26)
+        if self.order == 1.5:
+            return -1.5 * correlation / (1 + s)
+        if self.order == 2.5:
+            return -5 / 6 * correlation * (1 + s) / (1 + s * (1 + s / 3))
+        if self.order == 0.5:
+            steep = correlation / s
+        else:
+            steep = self._constant * s ** (self.order - 1) * special.kv(self.order - 1, s)
+        # Rough kernels have no derivative where points coincide, and nothing to move there.
+        return np.where(distance > 0, -self.order * steep, 0.0)
+
+    def pullback(
+        self, z: np.ndarray, beta: np.ndarray, by_distance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Gradients in ``z`` (n, d) and ``beta``, from a symmetric one in ``distance(z, z)``."""
+        if self.power == 2:
+            z = z - z[0]
+            pull = by_distance.sum(axis=1)[:, None] * z - by_distance @ z
+        else:
+            pull = np.empty_like(z)
+            for k, column in enumerate(z.T):
+                gap = column[:, None] - column
+                size = np.where(gap == 0, 1.0, np.abs(gap))
+                pull[:, k] = (by_distance * gap * size ** (self.power - 2)).sum(axis=1)
+        return 2 * self.power * beta * pull, 2 * (z * pull).sum(axis=0)

@@ -1,0 +1,1 @@
+"""Samplers for PyMC models. Importing one of these modules may import PyMC."""
