@@ -66,9 +66,9 @@ def long_curves(
     axis, step = np.unique(position, return_inverse=True)
     count = int(run.max()) + 1
     check_size(f"{where}, with its runs on a common grid", count, len(names) * len(axis))
-    y = np.full((count, len(names), len(axis)), np.nan)
-    y[run, :, step] = values
-    y = y.reshape(count, -1)
+    cube = np.full((count, len(names), len(axis)), np.nan)
+    cube[run, :, step] = values
+    y = cube.reshape(count, -1)
     used = ~np.isnan(y).all(axis=0)
     name, place = np.repeat(names, len(axis)), np.tile(axis, len(names))
     return Outputs(name[used], coordinate, place[used]), y[:, used]

@@ -27,8 +27,13 @@ _SUMMARIES = {"total", "totals", "sum", "mean", "average"}
 _HEAD_ROWS, _HEAD_SIZE, _BLOCK_CELLS = 1000, 2_000_000, 200_000
 
 
-def text_tables(stream: TextIO, where: str, rows: int | None, named: bool) -> Iterator[Table]:
-    """Read delimited text, in chunks of ``rows`` rows or whole."""
+def text_tables(
+    stream: TextIO, where: str, rows: int | None, named: bool, length: int
+) -> Iterator[Table]:
+    """Read delimited text, in chunks of ``rows`` rows or whole.
+
+    ``length`` is the number of lines, or 0 if unknown; it lets too large a table be refused early.
+    """
     lines = _lines(stream, where)
     head, size = [], 0
     for line in lines:
@@ -41,7 +46,7 @@ def text_tables(stream: TextIO, where: str, rows: int | None, named: bool) -> It
     else:
         separator = _separator(head)
     split = _split(chain(head, lines), separator, where)
-    return row_tables(split, where, rows, named, separator=separator)
+    return row_tables(split, where, rows, named, separator=separator, length=length)
 
 
 def _lines(stream: TextIO, where: str) -> Iterator[str]:
@@ -153,7 +158,13 @@ def _header(head: list[Row], separator: str) -> tuple[int, list[str]] | None:
 
 
 def row_tables(
-    source: Iterator[Row], where: str, rows: int | None, named: bool, *, separator: str = ","
+    source: Iterator[Row],
+    where: str,
+    rows: int | None,
+    named: bool,
+    *,
+    separator: str = ",",
+    length: int = 0,
 ) -> Iterator[Table]:
     """Read numbered rows of cells. Unless ``named``, a table may go without a header."""
     head, size, numeric = [], 0, 0
@@ -174,7 +185,7 @@ def row_tables(
         header = start, [f"column {k + 1}" * bool(cell.strip()) for k, cell in enumerate(body[-1])]
     names = [" ".join(name.split()) for name in header[1]]
     width = len(names)
-    check_size(where, 0, width)
+    check_size(where, length - len(head), width)
 
     blocks: list[pa.Array] = []
     flat: list[str] = []

@@ -168,13 +168,19 @@ def _file_tables(where: str, rows: int | None, named: bool) -> Iterator[Table]:
             "unpack it or give it its own extension"
         )
     else:
+        length = 0 if rows or zipped else _count_lines(path)
         try:
             with (gzip.open if zipped else open)(where, "rt", encoding="utf-8-sig") as text:
-                yield from text_tables(text, where, rows, named)  # type: ignore[arg-type]
+                yield from text_tables(text, where, rows, named, length)  # type: ignore[arg-type]
         except UnicodeDecodeError as error:
             raise InputError(f"{where}: is not UTF-8 text; save it as CSV UTF-8") from error
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{where}: is a cut-off or damaged gzip archive") from error
+
+
+def _count_lines(path: Path) -> int:
+    with path.open("rb") as stream:
+        return sum(block.count(b"\n") for block in iter(lambda: stream.read(1 << 20), b""))
 
 
 def _excel(where: str, rows: int | None, named: bool) -> Iterator[Table]:

@@ -188,14 +188,14 @@ class Table:
                 cells = self.written(numbers[k])[bad[:, k]]
                 bad[bad[:, k].copy(), k] = [cell.casefold() not in words for cell in cells]
         if bad.any():
-            row, k = np.unravel_index(bad.argmax(), bad.shape)
+            row, k = divmod(int(bad.argmax()), len(columns))
             cell = quoted(self.written(numbers[k])[row])
             raise InputError(
-                f"{self.place(int(row), columns[k])}: expected a finite number, got {cell}{advice}"
+                f"{self.place(row, columns[k])}: expected a finite number, got {cell}{advice}"
             )
         if complete is not False and (empty := np.isnan(values).T & complete).any():
             row, k = np.argwhere(empty.T)[0]
-            raise InputError(f"{self.place(int(row), columns[k])}: a value is needed here")
+            raise InputError(f"{self.place(row, columns[k])}: a value is needed here")
         return values
 
     def _number(self, column: str) -> int:
