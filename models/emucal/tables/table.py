@@ -184,7 +184,7 @@ class Table:
             except ValueError:
                 continue
         if words:
-            for k in np.flatnonzero(bad.any(axis=0)):
+            for k in np.flatnonzero(bad.any(axis=0)).tolist():
                 cells = self.written(numbers[k])[bad[:, k]]
                 bad[bad[:, k].copy(), k] = [cell.casefold() not in words for cell in cells]
         if bad.any():
