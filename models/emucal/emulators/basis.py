@@ -8,6 +8,7 @@ import xarray as xr
 
 from emucal.emulators.plan import Plan, effective_count
 from emucal.errors import InputError
+from emucal.folds import folds
 from emucal.tables.data import Outputs
 
 FOLDS = 10
@@ -15,8 +16,9 @@ MAX_COMPONENTS = 256
 # Truncation error keeps this many correlated directions; the rest is independent by column.
 ERROR_RANK = 20
 DOUBT_RANK = 48
-# More components are dropped while the held-out RMSE stays within this factor of its least.
-TOLERANCE = 1.003
+# K keeps the held-out RMSE within this factor of its least, and if it can, what it drops within
+# this share of that RMSE: differences between outputs, such as colours, live in late components.
+TOLERANCE, NEGLIGIBLE = 1.01, 0.03
 
 
 def column_scales(y: np.ndarray, outputs: Outputs) -> np.ndarray:
@@ -42,12 +44,10 @@ def principal(matrix: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _held_out(scores: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each fold: its rows, and the centre and axes of the other runs."""
-    # A fixed shuffle: every tenth run of a grid can be one whole edge of it.
-    fold = np.random.default_rng(0).permutation(len(scores)) % FOLDS
-    for index in np.unique(fold):
-        others = scores[fold != index]
+    for held in folds(len(scores), FOLDS):
+        others = scores[~held]
         centre = others.mean(axis=0)
-        yield fold == index, centre, principal(others - centre, MAX_COMPONENTS)[1]
+        yield held, centre, principal(others - centre, MAX_COMPONENTS)[1]
 
 
 def choose_components(scores: np.ndarray, errors: np.ndarray) -> int:
@@ -59,11 +59,18 @@ def choose_components(scores: np.ndarray, errors: np.ndarray) -> int:
     for rows, centre, axes in _held_out(scores):
         true, missed = (scores[rows] - centre) @ axes.T, errors[rows] @ axes.T
         outside = ((scores[rows] - centre - true @ axes) ** 2).sum()
-        kept = np.cumsum((missed**2).sum(axis=0))
-        dropped = np.append(np.cumsum((true**2).sum(axis=0)[:0:-1])[::-1], 0.0)[: len(kept)]
-        totals = np.append(kept + dropped, kept[-1:] if len(kept) else 0.0) + outside
-        loss += totals[np.minimum(np.arange(len(loss)), len(totals) - 1)]
-    return int(np.argmax(loss <= TOLERANCE**2 * loss.min())) + 1
+        totals = np.cumsum((missed**2).sum(axis=0)) + _dropped(true)
+        if len(totals):
+            loss += np.pad(totals, (0, len(loss) - len(totals)), mode="edge")
+        loss += outside
+    good = np.flatnonzero(loss <= TOLERANCE**2 * loss.min())
+    enough = good[_dropped(scores)[good] <= NEGLIGIBLE**2 * loss.min()]
+    return int(enough[0] if len(enough) else good[-1]) + 1
+
+
+def _dropped(scores: np.ndarray) -> np.ndarray:
+    """The sum of squares that is lost by keeping one, two, ... of the columns."""
+    return np.cumsum((scores**2).sum(axis=0)[::-1])[::-1] - (scores**2).sum(axis=0)
 
 
 def _truncate(centred: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

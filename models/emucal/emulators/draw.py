@@ -69,7 +69,9 @@ class Draw:
                 standard = errors[:, :size] / np.sqrt(variances[:, None] * pooled)
                 root = np.linalg.qr(standard * np.sqrt(gp.terms.dof / len(u)), mode="r")
             self.processes.append(gp)
-            loadings.append(columns.basis[:, group] @ root.T / np.sqrt(own["precision"]))
+            loadings.append(
+                columns.basis[:, group] @ root.T * np.sqrt(form.widen / own["precision"])
+            )
         loadings.append(columns.loadings)
         self.columns = replace(columns, loadings=np.hstack(loadings))
         self._sizes = [block.shape[1] for block in loadings]

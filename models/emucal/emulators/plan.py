@@ -24,6 +24,7 @@ class Form(Spec):
     nugget: bool
     priors: dict[str, Prior]
     scaled: bool = True  # whether its weights are standardised
+    widen: float = 1.0  # multiplies predictive variances that cross-validation found too small
 
     def trend(self, u: Any, xp: Any = np) -> Any:
         """The regressors of the mean at the scaled inputs ``u`` (m, d)."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from emucal.emulators.plan import Form, Values
-from emucal.emulators.selection import some_rows
 from emucal.emulators.specs import Sampler
 from emucal.emulators.step_a import precision_posterior, starting_points, step_a_density
+from emucal.folds import some_rows
 from emucal.sampling.laplace import covariance_root, find_mode
 from emucal.sampling.nuts import sample_nuts
 

@@ -1,4 +1,4 @@
-"""Make the choices that a specification leaves open, by leave-one-out error at the mode."""
+"""Make the choices that a specification leaves open, by cross-validation at the mode."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from emucal.emulators.plan import Form, Plan, Values
 from emucal.emulators.specs import GP, PCAGP, Model
 from emucal.emulators.step_a import starting_points, step_a_density
 from emucal.errors import InputError
+from emucal.folds import folds, some_rows
 from emucal.gp.kernels import NAMED
 from emucal.sampling.laplace import find_mode
 from emucal.scores import normal_crps
@@ -16,8 +17,10 @@ from emucal.tables.data import Outputs
 
 # Candidates are fitted to at most this many runs, and scored on at most the second number.
 SEARCH_RUNS, SCORE_RUNS = 300, 1500
-# Each extra piece of structure must cut the error to this share, since it has more to overfit.
-NUGGET_GAIN, SEPARATE_GAIN = 0.97, 0.93
+# The best candidates by leave-one-out are refitted in folds; more if these are overconfident.
+FINALISTS, FOLDS = 3, 8
+# Extra structure has to earn its place: in log density for each run, and as a share of the RMSE.
+NUGGET_COST, SEPARATE_GAIN = 0.03, 0.93
 # At most this many weights get hyperparameters of their own, unless the user asks for that.
 MAX_SEPARATE = 12
 
@@ -30,11 +33,6 @@ class Trial(NamedTuple):
     values: Values
     errors: np.ndarray  # leave-one-out, in the weights' units
     score: float
-
-
-def some_rows(count: int, most: int) -> np.ndarray:
-    """At most ``most`` rows, always the same ones, and nested as ``most`` grows."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
 def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None = None) -> Trial:
@@ -57,26 +55,65 @@ def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None 
     return Trial(form, density.unpack(mode), values, errors, score)
 
 
+def cross_validate(trial: Trial, u: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Score each run with hyperparameters that were fitted without it.
+
+    Plain leave-one-out flatters: smooth kernels above all tune themselves to the runs.
+
+    Returns
+    -------
+    The mean negative log density, and the factor by which the variance was too small.
+    """
+    form, rows = trial.form, some_rows(len(u), SEARCH_RUNS)
+    u, weights = u[rows], weights[rows] / (basis.weight_scale(weights) if form.scaled else 1.0)
+    squares, variances = np.empty((2, len(u)))
+    for held in folds(len(u), FOLDS):
+        density = step_a_density(form, u[~held], weights[~held])
+        values = density.constrain(find_mode(density, [density.pack(trial.start)], steps=15).vector)
+        try:
+            fitted = form.condition(values, u[~held], weights[~held])
+            errors, relative = form.condition(values, u, weights).leave_one_out()
+        except np.linalg.LinAlgError:
+            return np.inf, 1.0
+        # The GP's variance, estimated as a Draw estimates it.
+        spread = fitted.terms.quadratic / max(fitted.terms.dof - 2, 1)
+        if weights.shape[1] > 1:
+            inside, expected = fitted.leave_one_out()
+            spread = ((inside**2).sum(axis=1) / expected).mean()
+        squares[held] = (errors[held] ** 2).sum(axis=1)
+        variances[held] = max(spread, 1e-12) * relative[held]
+    ratio = (squares / variances).mean()
+    return float(np.log(variances).mean() + ratio) / 2, float(ratio)
+
+
 def best_form(spec: GP, u: np.ndarray, weights: np.ndarray, log: list[Any]) -> Trial:
-    """The best kernel, with a nugget if that helps. Each candidate's score goes into ``log``."""
-    nuggets = [False, True] if spec.nugget is None else [spec.nugget]
-    best: list[Trial] = []
-    for nugget in nuggets:
-        trials: list[Trial] = []
+    """The best kernel, with a nugget if that helps. The finalists' scores go into ``log``."""
+    trials: list[Trial] = []
+    for nugget in [False, True] if spec.nugget is None else [spec.nugget]:
+        own: list[Trial] = []
         for kernel in [spec.kernel] if spec.kernel else NAMED:
             form = Form(
                 kernel=kernel, mean=spec.mean, nugget=nugget, priors=spec.priors, scaled=spec.scale
             )
-            trials.append(try_form(form, u, weights, trials[-1] if trials else None))
-            log.append({"kernel": kernel, "nugget": nugget, "crps": float(trials[-1].score)})
-            # Kernels run from smooth to rough. The roughest is for when roughness has helped.
-            if len(trials) == 3 and trials[2].score > min(trial.score for trial in trials[:2]):
+            own.append(try_form(form, u, weights, own[-1] if own else None))
+            # Kernels run from smooth to rough: stop once roughness has clearly stopped helping.
+            if len(own) > 2 and own[-1].score > 1.1 * min(trial.score for trial in own):
                 break
-        best.append(min(trials, key=lambda trial: trial.score))
-    found = best[-1] if best[-1].score < NUGGET_GAIN * best[0].score else best[0]
-    if not np.isfinite(found.score):
+        trials += own
+    finalists = sorted((t for t in trials if np.isfinite(t.score)), key=lambda trial: trial.score)
+    if not finalists:
         raise InputError("these runs are too close together for the model; allow it a nugget")
-    return found
+    if len(trials) == 1:
+        return finalists[0]
+    judged = []
+    for trial in finalists:
+        loss, ratio = cross_validate(trial, u, weights)
+        form = trial.form if spec.kernel else trial.form.but(widen=max(ratio, 1.0))
+        judged.append((loss + NUGGET_COST * form.nugget, ratio, trial._replace(form=form)))
+        log.append({"kernel": form.kernel, "nugget": form.nugget, "log_loss": loss})
+        if len(judged) >= FINALISTS and min(judged, key=lambda entry: entry[0])[1] < 3:
+            break
+    return min(judged, key=lambda entry: entry[0])[2]
 
 
 def choose(
@@ -106,7 +143,7 @@ def _each(spec: GP, u: np.ndarray, groups: list[np.ndarray], log: list[Any]) -> 
     trials = [best_form(spec, u, group, log if len(groups) == 1 else []) for group in groups]
     if any(trial.form.nugget for trial in trials):
         return [
-            trial if trial.form.nugget else try_form(trial.form.but(nugget=True), u, group, trial)
+            trial if trial.form.nugget else best_form(spec.but(nugget=True), u, group, [])
             for trial, group in zip(trials, groups, strict=True)
         ]
     return trials

@@ -30,8 +30,9 @@ class GP(Spec):
     Parameters
     ----------
     kernel : str, optional
-        ``"squared_exponential"``, ``"matern52"``, ``"matern32"``, ``"matern12"``,
-        ``"matern(ORDER)"`` or ``"power_exponential(POWER)"``.
+        ``"squared_exponential"``, ``"matern92"``, ``"matern52"``, ``"matern32"``, ``"matern12"``,
+        ``"matern(ORDER)"`` or ``"power_exponential(POWER)"``. Left open, it is chosen among the
+        first five, and intervals are widened if cross-validation finds them too narrow.
     mean : {"constant", "zero", "linear"}
     nugget : bool, optional
         Whether the runs scatter around the GP.

@@ -99,7 +99,7 @@ def starting_points(form: Form, u: np.ndarray) -> Sequence[Values]:
 def step_a_density(form: Form, u: np.ndarray, weights: np.ndarray) -> Density:
     """The model's density. It is compiled once for all kernels, designs and outputs."""
     live = [id(prior.live) for prior in form.priors.values()]
-    key = (form.model_dump_json(exclude={"kernel"}), *live)
+    key = (form.model_dump_json(exclude={"kernel", "widen"}), *live)
     if key not in _compiled:
         # Holding the form keeps those identities from being reused.
         _compiled[key] = Compiled(step_a_model(form, u, weights)), form

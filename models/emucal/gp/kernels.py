@@ -16,6 +16,7 @@ from emucal.errors import InputError
 FAMILIES = ("power_exponential", "matern")
 NAMED = {
     "squared_exponential": ("power_exponential", 2.0),
+    "matern92": ("matern", 4.5),
     "matern52": ("matern", 2.5),
     "matern32": ("matern", 1.5),
     "matern12": ("matern", 0.5),
@@ -81,34 +82,23 @@ class Kernel:
         if self.family == "power_exponential":
             return xp.exp(-distance)
         s = xp.sqrt(2 * self.order * distance + 1e-26)
-        if self.order == 0.5:
-            return xp.exp(-s)
-        if self.order == 1.5:
-            return (1 + s) * xp.exp(-s)
-        if self.order == 2.5:
-            return (1 + s * (1 + s / 3)) * xp.exp(-s)
-        bessel = special.kv if xp is np else xp.kv
-        return self._constant * s**self.order * bessel(self.order, s)
-
-    @property
-    def _constant(self) -> float:
-        return 2 ** (1 - self.order) / math.gamma(self.order)
+        return _matern(self.order, s, xp)
 
     def slope(self, distance: np.ndarray, correlation: np.ndarray) -> np.ndarray:
         """The derivative of :meth:`profile`, given its value."""
         if self.family == "power_exponential":
             return -correlation
-        s = np.sqrt(2 * self.order * distance + 1e-26)
-        if self.order == 1.5:
-            return -1.5 * correlation / (1 + s)
-        if self.order == 2.5:
-            return -5 / 6 * correlation * (1 + s) / (1 + s * (1 + s / 3))
-        if self.order == 0.5:
+        order, s = self.order, np.sqrt(2 * self.order * distance + 1e-26)
+        if order > 1:
+            return -order / (2 * order - 2) * _matern(order - 1, s, np)
+        if order == 0.5:
             steep = correlation / s
         else:
-            steep = self._constant * s ** (self.order - 1) * special.kv(self.order - 1, s)
+            steep = (
+                2 ** (1 - order) / math.gamma(order) * s ** (order - 1) * special.kv(order - 1, s)
+            )
         # Rough kernels have no derivative where points coincide, and nothing to move there.
-        return np.where(distance > 0, -self.order * steep, 0.0)
+        return np.where(distance > 0, -order * steep, 0.0)
 
     def pullback(
         self, z: np.ndarray, beta: np.ndarray, by_distance: np.ndarray
@@ -124,3 +114,14 @@ class Kernel:
                 size = np.where(gap == 0, 1.0, np.abs(gap))
                 pull[:, k] = (by_distance * gap * size ** (self.power - 2)).sum(axis=1)
         return 2 * self.power * beta * pull, 2 * (z * pull).sum(axis=0)
+
+
+def _matern(order: float, s: Any, xp: Any) -> Any:
+    if order % 1 != 0.5:
+        bessel = special.kv if xp is np else xp.kv
+        return 2 ** (1 - order) / math.gamma(order) * s**order * bessel(order, s)
+    # At half-integer orders it is a polynomial times an exponential (Rasmussen and Williams 4.16).
+    degree, polynomial = int(order), 0.0
+    for k in range(degree, 0, -1):
+        polynomial = (polynomial + 2**k * math.comb(degree, k) / math.perm(2 * degree, k)) * s
+    return (1 + polynomial) * xp.exp(-s)

@@ -1,0 +1,148 @@
+"""What every emulator promises. A new kind of emulator adds one line to ``MODELS``."""
+
+import functools
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+
+import emucal as ec
+from emucal.emulators.assemble import refit
+from emucal.sampling.graphs import numpy_function
+from simulators import design, oscillator
+
+TIMES = np.linspace(0, 0.5, 6)
+MODELS = {
+    "gp": ec.GP(kernel="matern52", nugget=False),
+    "gp, linear mean, nugget": ec.GP(kernel="matern(1.8)", mean="linear", nugget=True),
+    "pca, shared": ec.PCAGP(components=4, shared=True, weights=ec.GP(kernel="matern32")),
+    "pca, separate": ec.PCAGP(
+        components=3, shared=False, weights=ec.GP(kernel="power_exponential(1.9)", nugget=False)
+    ),
+}
+
+
+def simulate(x):
+    return oscillator(x, TIMES)[:, 1:]
+
+
+@functools.cache
+def fit_of(name):
+    x = design(30, 3, seed=1)
+    runs = ec.read_runs(x, simulate(x))
+    return ec.emulate(runs, MODELS[name], method="laplace", draws=50, chains=2, random_seed=1)
+
+
+@pytest.fixture(params=MODELS)
+def fit(request):
+    return fit_of(request.param)
+
+
+@pytest.fixture
+def draw(fit):
+    return ec.emulator_of(fit).draw(3)
+
+
+NEW = 0.1 + 0.8 * design(4, 3, seed=2)
+
+
+def flat_covariance(draw, x):
+    state = draw.state(x)
+    size = draw.mean(state).size
+    return draw.covariance(state, state).reshape(size, size)
+
+
+def test_it_predicts_and_covers(fit):
+    x = 0.05 + 0.9 * design(200, 3, seed=3)
+    found, true = ec.predict(fit, x), simulate(x)
+    assert np.sqrt(((found["mean"].values - true) ** 2).mean()) < 0.25 * true.std(axis=0).mean()
+    assert ((found.lower.values <= true) & (true <= found.upper.values)).mean() > 0.85
+
+
+def test_prediction_equals_a_plain_loop_over_draws(fit):
+    emulator = ec.emulator_of(fit)
+    means, variances = [], []
+    for index in range(len(emulator)):
+        draw = emulator.draw(index)
+        state = draw.state(NEW, noise=True)
+        means.append(draw.mean(state))
+        variances.append(draw.variance(state))
+    found = ec.predict(fit, NEW, draws=len(emulator), covariance=True)
+    total = np.mean(variances, axis=0) + np.var(means, axis=0)
+    np.testing.assert_allclose(found["mean"], np.mean(means, axis=0))
+    np.testing.assert_allclose(found["sd"] ** 2, total)
+    np.testing.assert_allclose(np.diag(found["covariance"]), total.ravel(), rtol=1e-5)
+
+
+def test_factor_and_diagonal_give_the_covariance(draw):
+    factor = draw.factor(draw.state(NEW[:1]))[0]
+    rebuilt = factor @ factor.T + np.diag(draw.columns.leftover)
+    np.testing.assert_allclose(rebuilt, flat_covariance(draw, NEW[:1]), rtol=1e-6, atol=1e-14)
+
+
+def test_replicates_share_all_their_error(draw):
+    matrix = flat_covariance(draw, NEW[[0, 0]])
+    np.testing.assert_allclose(matrix[:5, 5:], matrix[:5, :5], rtol=1e-6, atol=1e-14)
+
+
+def correlation_gap(samples, covariance):
+    sd = np.sqrt(np.diag(covariance))
+    return np.abs(
+        (np.cov(samples.reshape(len(samples), -1).T) - covariance) / np.outer(sd, sd)
+    ).max()
+
+
+def test_joint_draws_have_the_covariance(draw):
+    x = np.vstack([NEW[:2], NEW[0] + 0.02])
+    samples = draw.sample(draw.state(x), 20000, np.random.default_rng(0))
+    assert correlation_gap(samples, flat_covariance(draw, x)) < 0.05
+
+
+def test_a_drawn_function_is_fixed_and_has_the_covariance(draw):
+    rng, x = np.random.default_rng(0), np.vstack([NEW[:2], NEW[0] + 0.02])
+    function = draw.function(x, rng)
+    np.testing.assert_allclose(function(NEW)[2:], function(NEW[2:]), atol=1e-8)
+    samples = np.array([draw.function(x, rng)(x) for _ in range(400)])
+    assert correlation_gap(samples, flat_covariance(draw, x)) < 0.3
+
+
+def test_proposed_runs_remove_variance_near_themselves(draw):
+    state = draw.state(NEW)
+    before, after = draw.variance(state), draw.variance_after(state, NEW[:1])
+    truncation = (draw.columns.loadings[:, draw.blocks[-1]] ** 2).sum(axis=1)
+    np.testing.assert_allclose(after[0], truncation + draw.columns.leftover, atol=1e-8)
+    assert (after <= before * (1 + 1e-9)).all()
+    assert after[1:].sum() > 0.3 * before[1:].sum()
+
+
+def test_tensors_agree_and_differentiate(fit):
+    x = pt.dmatrix("x")
+    mean, covariance = ec.as_tensors(fit, x, draw=3)
+    total = mean.sum() + covariance.sum()
+    function = numpy_function([x], [mean, covariance, total, pytensor.grad(total, x)])
+    found, draw = function(NEW), ec.emulator_of(fit).draw(3)
+    np.testing.assert_allclose(found[0], draw.mean(draw.state(NEW)).ravel(), atol=1e-8)
+    np.testing.assert_allclose(found[1], flat_covariance(draw, NEW), atol=1e-8)
+    step = 1e-4 * np.random.default_rng(0).standard_normal(NEW.shape)
+    change = (function(NEW + step)[2] - function(NEW - step)[2]) / 2
+    assert change == pytest.approx((found[3] * step).sum(), rel=1e-2)
+
+
+def test_a_refit_forgets_the_runs_it_was_not_given(fit):
+    emulator = ec.emulator_of(fit)
+    other = refit(emulator, emulator.runs.subset(np.arange(5, 30)), seed=1)
+    x, y = emulator.runs.x[:5], emulator.runs.y[:5]
+    errors = other.median.mean(other.median.state(x)) - y
+    assert 1e-4 < np.abs(errors).mean() < 0.5 * y.std(axis=0).mean()
+
+
+def test_its_model_is_a_pymc_model(fit):
+    model = ec.emulator_model(fit)
+    assert {variable.name for variable in model.free_RVs} <= set(fit["posterior"].data_vars)
+    assert model.potentials
+
+
+def test_a_saved_emulator_predicts_the_same(fit, tmp_path):
+    ec.save(fit, tmp_path / "fit.nc")
+    assert ec.predict(tmp_path / "fit.nc", NEW).equals(ec.predict(fit, NEW))
