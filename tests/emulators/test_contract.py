@@ -10,7 +10,7 @@ import pytest
 import emucal as ec
 from emucal.emulators.assemble import refit
 from emucal.sampling.graphs import numpy_function
-from simulators import design, oscillator
+from emucal.simulators import design, oscillator
 
 TIMES = np.linspace(0, 0.5, 6)
 MODELS = {

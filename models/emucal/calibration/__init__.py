@@ -1,0 +1,1 @@
+"""Step B: the posterior of a simulator's inputs, given observations and a cut Step A."""

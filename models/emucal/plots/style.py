@@ -1,0 +1,36 @@
+"""The look that all figures share."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GREY = "#777777"
+
+
+def figure(
+    rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (3.6, 2.8), **options: Any
+) -> tuple[Figure, np.ndarray]:
+    """A figure and its (rows, columns) axes, each of ``size`` inches."""
+    made = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = made.subplots(rows, columns, squeeze=False, **options)
+    for axis in axes.flat:
+        axis.set_prop_cycle(color=PALETTE)
+        axis.spines[["top", "right"]].set_visible(False)
+    return made, axes
+
+
+def panels(count: int, *, across: int = 3, **options: Any) -> tuple[Figure, np.ndarray]:
+    """A figure with ``count`` axes in rows of at most ``across``."""
+    made, axes = figure(math.ceil(count / across), min(count, across), **options)
+    for spare in axes.flat[count:]:
+        spare.remove()
+    return made, axes.flat[:count]
+
+
+def plain(name: object) -> str:
+    """A user's name as text that matplotlib will not read as mathematics."""
+    return str(name).replace("$", r"\$")
