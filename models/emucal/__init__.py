@@ -12,6 +12,7 @@ _HOMES = {
     "emulators.specs": "GP PCAGP",
     "emulators.fit": "emulate emulator_model",
     "emulators.emulator": "emulator_of",
+    "calibration.calibrate": "calibrate calibration_model compare_cases summary",
     "emulators.predict": "as_tensors predict",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

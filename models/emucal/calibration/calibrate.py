@@ -1,0 +1,218 @@
+"""Step B from start to finish: an emulator and observations in, inference data out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from emucal.calibration.checks import check_fit, judge_fit, judge_information, judge_range
+from emucal.calibration.experiments import read_experiments
+from emucal.calibration.likelihood import Case, Likelihood
+from emucal.calibration.problem import Problem, pose, problem_of
+from emucal.emulators.emulator import emulator_of
+from emucal.emulators.fit import seed_of
+from emucal.errors import InputError
+from emucal.findings import findings_of, warn_of
+from emucal.progress import progress
+from emucal.storage import Result, load, new_result, settings_of
+from emucal.tables import read_covariance
+
+CASES: dict[Case, str] = {
+    1: "the emulator's mean, as if exact",
+    2: "the emulator's error, at median hyperparameters",
+    3: "the emulator's error and its hyperparameters, cut",
+    "strict": "whole emulator functions, cut",
+    "joint": "full Bayes, with feedback",
+}
+CHECKED_DRAWS = 100
+# With fewer runs or sites than this, threads in the linear algebra cost more than they give.
+THREADED = 600
+
+
+def calibrate(
+    fit: Result,
+    observations: Any,
+    *,
+    priors: Mapping[str, Any] | None = None,
+    case: Case = 3,
+    noise_sd: float | Mapping[str, float] | None = None,
+    noise_covariance: Any = None,
+    discrepancy: bool = False,
+    draws: int = 1000,
+    chains: int = 4,
+    random_seed: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Infer the inputs that the observations leave out (Step B).
+
+    Parameters
+    ----------
+    fit : DataTree or path
+        From :func:`emucal.emulate`.
+    observations : table or path, or a list of them
+        See :func:`emucal.read_observations`. Several tables are experiments that share the
+        parameters; each has its own unknown noise.
+    priors : dict, optional
+        By name: PyMC distributions, their text, or fixed numbers. Inputs are otherwise uniform
+        over the runs' range.
+    case : {1, 2, 3, "strict", "joint"}
+        How much of the emulator's uncertainty to carry; see ``CASES``.
+    noise_sd : float or dict, optional
+        For values that have no ``_sd`` column. Noise that is not given is inferred.
+    noise_covariance : (N, N) array or path, optional
+        Between all observed values, row by row, in place of sds.
+    discrepancy : bool
+        Add a GP for the difference between the simulator and the real system.
+    draws, chains, random_seed, progressbar
+        As in ``pymc.sample``.
+
+    Returns
+    -------
+    DataTree
+        ``posterior`` has one variable for each unknown. The emulator is carried along.
+    """
+    problem = read_problem(fit, observations, priors, noise_sd, noise_covariance, discrepancy)
+    result = solve(problem, case, draws, chains, seed_of(random_seed), progressbar)
+    warn_of(findings_of(result))
+    return result
+
+
+def read_problem(
+    fit: Result,
+    observations: Any,
+    priors: Mapping[str, Any] | None = None,
+    noise_sd: float | Mapping[str, float] | None = None,
+    noise_covariance: Any = None,
+    discrepancy: bool = False,
+) -> Problem:
+    emulator = emulator_of(fit)
+    seen, experiment = read_experiments(observations, emulator.runs, noise_sd)
+    full = None if noise_covariance is None else read_covariance(noise_covariance, len(seen))
+    return pose(emulator, seen, experiment, priors or {}, full, discrepancy)
+
+
+def as_case(case: Any) -> Case:
+    for known in CASES:
+        if str(case).lower() == str(known):
+            return known
+    raise InputError(f"no case {case!r}; expected one of {', '.join(map(str, CASES))}")
+
+
+def solve(
+    problem: Problem, case: Case, draws: int, chains: int, seed: int, progressbar: bool
+) -> xr.DataTree:
+    case = as_case(case)
+    if draws < 10 or chains < 1:
+        raise InputError(f"expected at least 10 draws and 1 chain, got {draws} and {chains}")
+    # Only now, so that bad input is refused without the seconds that importing PyMC takes.
+    from emucal.calibration.step_b import sample_step_b
+
+    large = max(len(problem.emulator.runs), len(problem.sites)) >= THREADED
+    with (
+        threadpool_limits(None if large else 1),
+        progress(f"Step B, case {case}", None, progressbar) as advance,
+    ):
+        sampled = sample_step_b(problem, case, draws, chains, seed, advance)
+        rows, rng = np.vstack(sampled.rows), np.random.default_rng([seed, 1])
+        some = np.unique(np.linspace(0, len(rows) - 1, CHECKED_DRAWS).astype(int))
+        checked = check_fit(sampled.likelihood, rows[some], sampled.outer.ravel()[some], rng)
+    groups = {
+        "posterior": _draws(dict(zip(problem.free, np.moveaxis(sampled.rows, 2, 0), strict=True))),
+        "sample_stats": _draws({"step_a_draw": sampled.outer}),
+        "prior": _draws(dict(zip(problem.free, sampled.prior.T[:, None], strict=True))),
+        "posterior_predictive": _draws({"value": checked.replicates[None]}),
+        "observed_data": xr.Dataset({"value": ("observation", problem.observations.value)}),
+        "observations": problem.to_dataset(),
+        "emulator": problem.emulator.fit,
+    }
+    findings = [
+        sampled.finding,
+        judge_range(problem, rows, sampled.prior),
+        judge_fit(problem, checked, rows),
+        judge_information(problem, rows, sampled.prior),
+    ]
+    return new_result(
+        "calibration",
+        groups,
+        case=case,
+        priors={name: prior.model_dump() for name, prior in problem.priors.items()},
+        discrepancy=problem.discrepancy,
+        seed=seed,
+        findings=findings,
+        p_values={"size": checked.size, "pattern": checked.pattern},
+        **sampled.figures,
+    )
+
+
+def _draws(arrays: dict[str, np.ndarray]) -> xr.Dataset:
+    dims = ("chain", "draw", "observation")
+    labelled = xr.Dataset({name: (dims[: values.ndim], values) for name, values in arrays.items()})
+    return labelled.assign_coords({dim: np.arange(labelled.sizes[dim]) for dim in dims[:2]})
+
+
+def compare_cases(
+    fit: Result,
+    observations: Any,
+    *,
+    cases: Sequence[Case] = tuple(CASES),
+    draws: int = 1000,
+    chains: int = 4,
+    random_seed: int | None = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> xr.DataTree:
+    """Calibrate in each of ``cases``. The other options are those of :func:`calibrate`.
+
+    Returns
+    -------
+    DataTree
+        ``summary`` sets the posteriors side by side; ``case_1`` and so on are the calibrations.
+    """
+    problem, seed = read_problem(fit, observations, **options), seed_of(random_seed)
+    results = [
+        solve(problem, case, draws, chains, seed, progressbar) for case in map(as_case, cases)
+    ]
+    compared = side_by_side(results)
+    warn_of(findings_of(compared))
+    return compared
+
+
+def side_by_side(results: Sequence[xr.DataTree]) -> xr.DataTree:
+    """One result that holds calibrations of the same unknowns."""
+    cases = [str(settings_of(result)["case"]) for result in results]
+    tables = [summary(result) for result in results]
+    if len(set(cases)) < len(cases) or len({tuple(t["parameter"].values) for t in tables}) != 1:
+        raise InputError("a comparison needs different cases of the same parameters")
+    groups = {f"case_{case}": result for case, result in zip(cases, results, strict=True)}
+    groups["summary"] = xr.concat(tables, "case").assign_coords(case=cases)
+    findings = [
+        finding._replace(text=f"Case {case}: {finding.text}")
+        for case, result in zip(cases, results, strict=True)
+        for finding in findings_of(result)
+    ]
+    return new_result("comparison", groups, cases=cases, findings=findings)
+
+
+def summary(result: xr.DataTree) -> xr.Dataset:
+    """The mean, sd and central 95% interval of each scalar in ``posterior``."""
+    scalars = {name: v for name, v in result["posterior"].data_vars.items() if v.ndim == 2}
+    draws = np.array([variable.values.ravel() for variable in scalars.values()])
+    lower, upper = np.quantile(draws, [0.025, 0.975], axis=1)
+    found = {"mean": draws.mean(axis=1), "sd": draws.std(axis=1), "lower": lower, "upper": upper}
+    return xr.Dataset({k: ("parameter", v) for k, v in found.items()}, {"parameter": list(scalars)})
+
+
+def calibration_model(result: Result) -> Any:
+    """The ``pymc.Model`` of a calibration. Set its ``step_a_draw`` to pick a conditional."""
+    from emucal.calibration.step_b import step_b_model
+
+    result = load(result, stage="calibration")
+    return step_b_model(likelihood_of(result))
+
+
+def likelihood_of(result: xr.DataTree) -> Likelihood:
+    settings = settings_of(result)
+    anchors = np.array(settings["anchors"]) if "anchors" in settings else None
+    return Likelihood(problem_of(result), settings["case"], anchors=anchors, seed=settings["seed"])

@@ -1,0 +1,30 @@
+"""Join the observations of several experiments on one simulator."""
+
+from typing import Any
+
+import numpy as np
+
+from emucal.errors import InputError
+from emucal.tables import Observations, Runs, read_observations
+
+
+def read_experiments(sources: Any, runs: Runs, noise_sd: Any) -> tuple[Observations, np.ndarray]:
+    """All observations, and each one's experiment: "1", "2", ..., or "" if there is only one."""
+    several = sources if isinstance(sources, list | tuple) else [sources]
+    parts = [read_observations(source, runs) for source in several]
+    if len({(frozenset(part.controls), part.position is None) for part in parts}) != 1:
+        raise InputError("every experiment must give the same controllable inputs and coordinate")
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([getattr(part, name) for part in parts])
+
+    seen = Observations(
+        {name: np.concatenate([p.controls[name] for p in parts]) for name in parts[0].controls},
+        joined("output"),
+        None if parts[0].position is None else joined("position"),
+        *map(joined, ("value", "sd", "row")),
+    )
+    labels = [str(number + 1) if len(parts) > 1 else "" for number in range(len(parts))]
+    return read_observations(seen, runs, noise_sd=noise_sd), np.repeat(
+        labels, list(map(len, parts))
+    )

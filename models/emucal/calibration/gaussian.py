@@ -1,0 +1,97 @@
+"""A batch of multivariate normals whose covariances are kept in their cheapest form."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from emucal.emulators.draw import root_of
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """``B`` normals over ``U`` sites. A leading axis of length one is shared by the batch.
+
+    The covariance is ``diag(diagonal) + matrix``, or ``diag(diagonal) + F F'`` with
+    ``F = factor * scale``.
+    """
+
+    mean: np.ndarray  # (B, U)
+    diagonal: np.ndarray  # (B, U)
+    matrix: np.ndarray | None = None  # (B, U, U)
+    factor: np.ndarray | None = None  # (B, U, R)
+    scale: np.ndarray | None = None  # (B, R)
+
+    def dense(self) -> np.ndarray:
+        """The covariances (B, U, U)."""
+        size = self.mean.shape[1]
+        total = np.zeros((len(self.mean), size, size))
+        if self.matrix is not None:
+            total += self.matrix
+        if self.factor is not None:
+            total += self._scaled @ self._scaled.mT
+        total[:, range(size), range(size)] += self.diagonal
+        return total
+
+    @property
+    def _scaled(self) -> np.ndarray:
+        assert self.factor is not None
+        return self.factor if self.scale is None else self.factor * self.scale[:, None, :]
+
+    def _capacitance(self) -> tuple[np.ndarray, np.ndarray]:
+        """Woodbury's ``I + F' D^-1 F``, and the factor over the diagonal."""
+        assert self.factor is not None
+        weighted = self.factor / self.diagonal[:, :, None]
+        inner = weighted.mT @ self.factor
+        if self.scale is not None:
+            inner = inner * self.scale[:, :, None] * self.scale[:, None, :]
+        return inner + np.eye(inner.shape[-1]), weighted
+
+    def terms(self, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log determinants (B,), and the squared Mahalanobis distances of ``value``."""
+        residual = value - self.mean
+        if self.matrix is not None:
+            return _cholesky_terms(self.dense(), residual)
+        log_det = np.log(self.diagonal).sum(axis=1)
+        distance = (residual**2 / self.diagonal).sum(axis=1)
+        if self.factor is None:
+            return log_det, distance
+        inner, weighted = self._capacitance()
+        along = residual @ weighted[0] if len(weighted) == 1 else np.vecmat(residual, weighted)
+        more, less = _cholesky_terms(inner, along if self.scale is None else along * self.scale)
+        return log_det + more, np.maximum(distance - less, 0.0)
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """The inverse covariances times ``right`` (B, U, k)."""
+        if self.matrix is not None:
+            return np.linalg.solve(self.dense(), right)
+        plain = right / self.diagonal[:, :, None]
+        if self.factor is None:
+            return plain
+        inner = np.linalg.solve(self._capacitance()[0], self._scaled.mT @ plain)
+        return plain - self._scaled @ inner / self.diagonal[:, :, None]
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """One draw (B, U) from each."""
+        drawn = self.mean + np.sqrt(self.diagonal) * rng.standard_normal(self.mean.shape)
+        if self.matrix is None and self.factor is None:
+            return drawn
+        root = self._scaled if self.matrix is None else root_of(self.matrix)
+        return drawn + np.matvec(root, rng.standard_normal((len(drawn), root.shape[-1])))
+
+
+def _cholesky_terms(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # NumPy has no batched triangular solve, but a bordered matrix's factor ends in its result.
+    size = vector.shape[1]
+    bordered = np.empty((len(vector), size + 1, size + 1))
+    bordered[:, :size, :size] = matrix
+    bordered[:, size, :size] = bordered[:, :size, size] = vector
+    bordered[:, size, size] = 1e300
+    try:
+        lower = np.linalg.cholesky(bordered)
+    except np.linalg.LinAlgError:
+        # Rounding in a nearly singular emulator covariance can exceed a minute noise.
+        values, axes = np.linalg.eigh(bordered[:, :size, :size])
+        values = np.maximum(values, np.maximum(-values[:, :1], 1e-15 * values[:, -1:]))
+        return np.log(values).sum(axis=1), (np.vecmat(vector, axes) ** 2 / values).sum(axis=1)
+    pivots = np.diagonal(lower, axis1=1, axis2=2)[:, :size]
+    return 2 * np.log(pivots).sum(axis=1), (lower[:, size, :size] ** 2).sum(axis=1)

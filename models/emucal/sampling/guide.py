@@ -1,0 +1,97 @@
+"""Find a posterior once, then draw from it and from its near relatives cheaply."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from emucal.sampling.batched import Batched
+from emucal.sampling.mixture import Normals, fit_normals
+from emucal.sampling.smc import Particles, effective_size, normalised, resample, temper
+
+# This share of proposals comes from the prior, which bounds the importance weights.
+DEFENCE = 0.05
+LEAST_PROPOSALS = 256
+MAX_PARETO_K = 0.7
+SEARCH_ROUNDS = 3
+
+
+def explore(
+    model: Batched, data: int, count: int, rng: np.random.Generator, advance: Callable[[], None]
+) -> tuple[np.ndarray, bool]:
+    """Particles from independent searches out of the prior, and whether the last two agreed.
+
+    While they disagree, as when one has missed a mode, the search is repeated with more.
+    """
+    found: list[Particles] = []
+    for size in count * 2 ** np.arange(SEARCH_ROUNDS):
+        for _ in range(2):
+            start = model.draw_prior(6 * size, rng)
+            found.append(temper(lambda x: model.densities(x, data), start, size, rng))
+            advance()
+        a, b = found[-2:]
+        sd = np.sqrt((a.x.var(axis=0) + b.x.var(axis=0)) / 2)
+        apart = np.abs([a.x.mean(axis=0) - b.x.mean(axis=0), a.x.std(axis=0) - b.x.std(axis=0)])
+        close = (apart < 0.35 * sd).all() and abs(a.log_evidence - b.log_evidence) < 1
+        if agreed := bool(a.mixed and b.mixed and close):
+            break
+    best = max(run.log_evidence for run in found)
+    return np.concatenate([run.x for run in found if run.log_evidence >= best - 10]), agreed
+
+
+@dataclass(frozen=True, eq=False)
+class Guide:
+    """A proposal for every posterior of ``model`` that resembles the particles it was fitted to."""
+
+    model: Batched
+    normals: Normals
+
+    @classmethod
+    def fit(cls, model: Batched, particles: np.ndarray, rng: np.random.Generator) -> "Guide":
+        return cls(model, fit_normals(particles, rng))
+
+    def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        x, wild = self.normals.draw(count, rng), rng.random(count) < DEFENCE
+        x[wild] = self.model.draw_prior(int(wild.sum()), rng)
+        return x
+
+    def sample(self, data: int, count: int, rng: np.random.Generator) -> tuple[Particles, bool]:
+        """``count`` draws given ``data``, and whether importance sampling was enough for them.
+
+        Otherwise they are tempered from the guide to the target.
+        """
+
+        def bridge(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            prior, target = self.model.densities(x, data)
+            guide = np.log1p(-DEFENCE) + self.normals.log_density(x)
+            return np.logaddexp(guide, np.log(DEFENCE) + prior), target
+
+        x, ratios = np.empty((0, len(self.model.names))), np.empty(0)
+        wanted = max(1.5 * count, LEAST_PROPOSALS / 3)
+        more = max(2 * count, LEAST_PROPOSALS)
+        while more > 0:
+            new = self._draw(more, rng)
+            start, target = bridge(new)
+            x, ratios = np.vstack([x, new]), np.append(ratios, target - start)
+            if not np.isfinite(ratios).any():
+                break
+            weights, log_evidence = normalised(ratios)
+            size = effective_size(weights)
+            if size < 0.1 * len(x) or (size < 0.4 * len(x) and _pareto_k(ratios) > MAX_PARETO_K):
+                break
+            if size >= wanted:
+                return Particles(x[resample(weights, count, rng)], log_evidence, True), True
+            more = int(len(x) * (1.1 * wanted / size - 1))
+        size = max(count, LEAST_PROPOSALS, 20 * x.shape[1])
+        found = temper(bridge, self._draw(2 * size, rng), size, rng, memory=0.15)
+        return found._replace(x=thin(found.x, count)), False
+
+
+def thin(x: np.ndarray, count: int) -> np.ndarray:
+    return x[np.arange(count) * len(x) // count]
+
+
+def _pareto_k(log_ratios: np.ndarray) -> float:
+    """The shape of the weights' tail (Vehtari et al. 2024)."""
+    return float(array_stats.psislw(-log_ratios[np.isfinite(log_ratios)])[1])

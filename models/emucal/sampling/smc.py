@@ -1,0 +1,109 @@
+"""Sequential Monte Carlo with adaptive tempering (Del Moral, Doucet and Jasra 2006)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from emucal.sampling.mixture import fit_normals
+
+# From points (n, d) to two log densities (n,): the one to start from, and the target.
+type Bridge = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+MAX_STAGES = 300
+MAX_MOVES = 40
+
+
+class Particles(NamedTuple):
+    """Equally weighted points. Those with a common ancestor are adjacent."""
+
+    x: np.ndarray
+    log_evidence: float
+    mixed: bool  # whether they reached the target and forgot their ancestors
+
+
+def normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """Weights that sum to one, and the log of their mean before that."""
+    top = log_weights.max()
+    weights = np.exp(log_weights - top)
+    return weights / weights.sum(), float(top + np.log(weights.mean()))
+
+
+def effective_size(weights: np.ndarray) -> float:
+    return float(1 / (weights @ weights))
+
+
+def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling. It keeps the order, so that ArviZ sees repeats as autocorrelation."""
+    ends = weights.cumsum()
+    return np.searchsorted(ends / ends[-1], (rng.random() + np.arange(count)) / count, side="right")
+
+
+def temper(
+    bridge: Bridge, x: np.ndarray, count: int, rng: np.random.Generator, *, memory: float = 0.3
+) -> Particles:
+    """Carry draws ``x`` of the bridge's first density to ``count`` draws of its second.
+
+    ``memory`` is the correlation with their ancestors that the final particles may keep.
+    """
+    densities = np.array(bridge(x))
+    if not np.isfinite(densities[1]).any():
+        return Particles(x[:count], -np.inf, False)
+    heat, log_evidence, size = 0.0, 0.0, 0.5
+    for _ in range(MAX_STAGES):
+        gain = np.where(np.isfinite(densities[1]), densities[1] - densities[0], -np.inf)
+        step = _next_step(gain, 1 - heat, min(np.isfinite(gain).sum(), 2 * count, len(x)) / 2)
+        heat = 1.0 if step == 1 - heat else heat + step
+        weights, log_mean = normalised(step * gain)
+        chosen = resample(weights, count, rng)
+        x, densities, log_evidence = x[chosen], densities[:, chosen], log_evidence + log_mean
+        size, left = _move(bridge, heat, x, densities, size, memory if heat == 1 else 0.35, rng)
+        if heat == 1:
+            return Particles(x, log_evidence, left < 0.6)
+    return Particles(x, log_evidence, False)
+
+
+def _next_step(gain: np.ndarray, most: float, wanted: float) -> float:
+    """The largest rise in heat that keeps ``wanted`` effective particles."""
+    if effective_size(normalised(most * gain)[0]) >= wanted:
+        return most
+    low, high = -80.0, np.log(most)
+    for _ in range(12):
+        middle = (low + high) / 2
+        enough = effective_size(normalised(np.exp(middle) * gain)[0]) >= wanted
+        low, high = (middle, high) if enough else (low, middle)
+    return float(np.exp(low))
+
+
+def _move(
+    bridge: Bridge,
+    heat: float,
+    x: np.ndarray,
+    densities: np.ndarray,
+    size: float,
+    memory: float,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """Metropolis moves in place. Returns the tuned step size, and the memory that is left."""
+    # Each half proposes from a fit to the other. A fit to itself would bias it.
+    halves = slice(len(x) // 2), slice(len(x) // 2, None)
+    proposals = [fit_normals(x[half], rng) for half in reversed(halves)]
+    mix, kept, fresh = np.array([1 - heat, heat]), np.ones(len(x)), 0.5
+    for _ in range(MAX_MOVES):
+        sizes = np.where(rng.random(len(x)) < fresh, 1.0, size)
+        moved, ratio = np.empty_like(x), np.empty(len(x))
+        for half, proposal in zip(halves, proposals, strict=True):
+            moved[half], before = proposal.step(x[half], sizes[half], rng)
+            ratio[half] = before - proposal.log_density(moved[half])
+        found = np.array(bridge(moved))
+        with np.errstate(invalid="ignore"):
+            accepted = np.log(rng.random(len(x))) < ratio + mix @ (found - densities)
+        x[accepted], densities[:, accepted] = moved[accepted], found[:, accepted]
+        kept[accepted] *= np.sqrt(1 - sizes[accepted] ** 2)
+        local = sizes < 1
+        if local.any() and not local.all():
+            size = float(np.clip(size * np.exp(2 * (accepted[local].mean() - 0.35)), 1e-4, 0.95))
+            fresh = float(np.clip(2 * accepted[~local].mean(), 0.2, 0.85))
+        if kept.mean() < memory:
+            break
+    return size, float(kept.mean())
