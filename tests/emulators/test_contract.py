@@ -1,6 +1,7 @@
 """What every emulator promises. A new kind of emulator adds one line to ``MODELS``."""
 
 import functools
+import warnings
 
 import numpy as np
 import pytensor
@@ -20,6 +21,13 @@ MODELS = {
     "pca, separate": ec.PCAGP(
         components=3, shared=False, weights=ec.GP(kernel="power_exponential(1.9)", nugget=False)
     ),
+    "gp, warp, uneven noise": ec.GP(kernel="matern52", warp=True, uneven_noise=True),
+    "deep, monotone": ec.PCAGP(
+        components=4, shared=True, weights=ec.DeepGP(layer="monotone", kernel="matern52")
+    ),
+    "deep, latent": ec.PCAGP(
+        components=4, shared=True, weights=ec.DeepGP(layer="latent", kernel="matern52")
+    ),
 }
 
 
@@ -31,7 +39,9 @@ def simulate(x):
 def fit_of(name):
     x = design(30, 3, seed=1)
     runs = ec.read_runs(x, simulate(x))
-    return ec.emulate(runs, MODELS[name], method="laplace", draws=50, chains=2, random_seed=1)
+    method = "nuts" if name.startswith("deep") else "laplace"
+    with warnings.catch_warnings(action="ignore", category=ec.EmucalWarning):  # Short chains.
+        return ec.emulate(runs, MODELS[name], method=method, draws=50, chains=2, random_seed=1)
 
 
 @pytest.fixture(params=MODELS)

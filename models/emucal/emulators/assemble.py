@@ -11,10 +11,11 @@ from emucal.emulators.basis import reduce_outputs
 from emucal.emulators.emulator import Emulator
 from emucal.emulators.missing import fill_missing
 from emucal.emulators.plan import Form, Plan, Values
-from emucal.emulators.posterior import FIT_RUNS, Sampled, sample_process
+from emucal.emulators.posterior import FIT_RUNS, Sampled, probe, sample_process
 from emucal.emulators.scaling import Scaling
-from emucal.emulators.selection import best_form, choose, try_form
+from emucal.emulators.selection import best_form, choose
 from emucal.emulators.specs import Model, Sampler, weight_model
+from emucal.emulators.trials import SEARCH_RUNS, try_form
 from emucal.findings import Finding
 from emucal.progress import progress
 from emucal.sampling.convergence import judge_chains
@@ -23,6 +24,8 @@ from emucal.tables.data import Runs
 
 # Below this many runs, threads in the linear algebra cost more than they give.
 THREADED_RUNS = 600
+# Missing outputs are filled in by a stationary GP.
+STATIONARY = {"warp": False, "uneven_noise": False}
 
 
 def choose_and_fit(
@@ -37,7 +40,7 @@ def choose_and_fit(
     spec, u = weight_model(model), scaling.inputs(runs.x)
 
     def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
-        trial = best_form(spec.but(scale=True), u, weights, [])
+        trial = best_form(spec.but(scale=True, **STATIONARY), u, weights, [])
         return trial.form, trial.values
 
     with threadpool_limits(1), progress("Choosing the emulator", None, progressbar):
@@ -49,17 +52,20 @@ def choose_and_fit(
 
 
 def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
-    """The same plan on other runs: the basis and the hyperparameters are found again."""
+    """The same plan on other runs: the basis, hyperparameters and warps are found again."""
     plan = emulator.plan
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
 
     def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
-        trial = try_form(plan.forms[-1], u, weights)
+        trial = try_form(plan.forms[-1].but(layer=None, uneven=False), u, weights)
         return trial.form, trial.values
 
     with threadpool_limits(1):
         filled = fill_missing(scaling.inputs(runs.x), scaling.outputs(runs.y), runs.outputs, filler)
     sampler = Sampler(method="laplace", draws=32, chains=1)
+    if any(form.deep for form in plan.forms) and len(runs) <= SEARCH_RUNS:
+        # Normal draws of a deep layer stray from the warps that fit.
+        sampler = Sampler(method="nuts", draws=32, tune=60, chains=1)
     starts = [None] * len(plan.forms)
     return Emulator(_fit_plan(runs, plan, filled, starts, sampler, seed, False, {}))
 
@@ -77,7 +83,9 @@ def _fit_plan(
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
     reduction = reduce_outputs(plan, *filled, runs.outputs)
     groups, u = plan.groups(len(reduction.basis)), scaling.inputs(runs.x)
-    sampler = asked.resolve(min(len(runs), FIT_RUNS), len(groups))
+    plan = plan.but(forms=tuple(form.over(u) for form in plan.forms))
+    flexible = any(form.flexible for form in plan.forms)
+    sampler = asked.resolve(min(len(runs), FIT_RUNS), len(groups), flexible=flexible)
     steps = len(groups) * sampler.chains * ((sampler.draws or 0) + sampler.tune)
     rngs = np.random.default_rng(seed).spawn(len(groups))
     with (
@@ -88,6 +96,11 @@ def _fit_plan(
             sample_process(form, u, reduction.weights[:, group], start, sampler, rng, advance)
             for form, group, start, rng in zip(plan.forms, groups, starts, rngs, strict=False)
         ]
+        probes = {
+            k: probe(form, part, u, reduction.weights[:, group])
+            for k, (form, part, group) in enumerate(zip(plan.forms, sampled, groups, strict=False))
+            if form.flexible and part.statistics
+        }
     parts = {
         "posterior": _stack([part.values for part in sampled], scaling.names),
         "runs": runs.to_dataset(),
@@ -102,32 +115,46 @@ def _fit_plan(
         plan=plan.model_dump(),
         sampler=sampler.model_dump(),
         seed=seed,
-        findings=[_judge(plan, sampled, asked, len(runs))],
+        representative=[_central(probes[k]) if k in probes else None for k in range(len(groups))],
+        findings=[_judge(plan, sampled, probes, asked, len(runs))],
     )
 
 
 def _stack(parts: list[dict[str, np.ndarray]], inputs: tuple[str, ...]) -> xr.Dataset:
-    """Label arrays (chain, draw, ...), with a ``component`` axis if there are several GPs."""
+    """Label arrays (chain, draw, ...), with a ``component`` axis if there are several GPs.
+
+    A GP without some other's warp has zeros for it, which is no warp.
+    """
     stacked = xr.Dataset()
-    for name in parts[0]:
-        values = np.stack([part[name] for part in parts], axis=2)
-        own = ["input"] if name == "beta" else [f"{name}_{k}" for k in range(values.ndim - 3)]
+    for name, like in {name: own for part in parts for name, own in part.items()}.items():
+        values = np.stack([part.get(name, np.zeros_like(like)) for part in parts], axis=2)
+        own = ["input", f"{name}_term"][: like.ndim - 2]
         stacked[name] = (("chain", "draw", "component", *own), values)
     coords = {name: np.arange(stacked.sizes[name]) for name in ("chain", "draw", "component")}
     stacked = stacked.assign_coords(coords | ({"input": list(inputs)} if "beta" in stacked else {}))
     return stacked if len(parts) > 1 else stacked.squeeze("component", drop=True)
 
 
-def _judge(plan: Plan, sampled: list[Sampled], asked: Sampler, runs: int) -> Finding:
+def _central(predictions: np.ndarray) -> int:
+    """The draw whose ``predictions`` (chain, draw, probe) are nearest the mean of all."""
+    flat = predictions.reshape(-1, predictions.shape[-1])
+    return int(((flat - flat.mean(axis=0)) ** 2).sum(axis=1).argmin())
+
+
+def _judge(
+    plan: Plan, sampled: list[Sampled], probes: dict[int, np.ndarray], asked: Sampler, runs: int
+) -> Finding:
     if not sampled[0].statistics:
         why = "" if asked.method else ", as NUTS would have taken minutes"
         if runs > FIT_RUNS:
             why += f"; hyperparameters come from {FIT_RUNS} of the {runs} runs"
         return Finding("converged", f"Step A used the Laplace approximation at the mode{why}.")
     fixed = {name for name, prior in plan.forms[0].priors.items() if prior.family == "Fixed"}
-    quantities = {
-        name: np.stack([part.values[name] for part in sampled], axis=2)
-        for name in sampled[0].values.keys() - fixed
-    }
-    diverging = np.array([part.statistics["diverging"] for part in sampled])
-    return judge_chains(quantities, label="Step A", diverging=diverging)
+    quantities = {}
+    for k, part in enumerate(sampled):
+        own = {"the predictions": probes[k]} if k in probes else part.values
+        where = f" of component {k}" if len(sampled) > 1 else ""
+        quantities |= {name + where: values for name, values in own.items() if name not in fixed}
+    flags = [part.statistics["diverging"] for part in sampled if "diverging" in part.statistics]
+    label = "Step A's predictions" if probes else "Step A"
+    return judge_chains(quantities, label=label, diverging=np.array(flags) if flags else None)

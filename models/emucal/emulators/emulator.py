@@ -70,12 +70,27 @@ class Emulator:
         return len(self._posterior["beta"])
 
     def values(self, index: int | None) -> list[Values]:
-        """Each GP's hyperparameters in one draw, or their medians for ``None``."""
-        chosen = {
-            name: np.median(values, axis=0) if index is None else values[index]
-            for name, values in self._posterior.items()
-        }
-        return [{name: own[k] for name, own in chosen.items()} for k in range(len(self.groups))]
+        """Each GP's hyperparameters in one draw, or their medians for ``None``.
+
+        The median of sampled warps need not fit the runs, so a representative draw stands for it:
+        the one whose predictions are nearest the posterior mean.
+        """
+        chosen = self.settings["representative"] if index is None else [index] * len(self.groups)
+        return [
+            {
+                name: np.median(values[:, k], axis=0) if own is None else values[own, k]
+                for name, values in self._posterior.items()
+            }
+            for k, own in enumerate(chosen)
+        ]
+
+    @property
+    def needs_refit(self) -> bool:
+        """Whether closed-form leave-one-out would flatter, so that validation must refit.
+
+        Learned warps, uneven noise and filled-in outputs all remember the run that is left out.
+        """
+        return any(form.flexible for form in self.plan.forms) or bool(np.isnan(self.runs.y).any())
 
     def given(self, values: list[Values]) -> Draw:
         return Draw(self.plan, self.scaling, self.reduction, self.columns, self.u, values)

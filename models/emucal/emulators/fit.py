@@ -9,7 +9,7 @@ import xarray as xr
 
 from emucal.emulators.emulator import emulator_of
 from emucal.emulators.scaling import Scaling
-from emucal.emulators.specs import GP, PCAGP, Model, Sampler, as_model, weight_model
+from emucal.emulators.specs import GP, PCAGP, DeepGP, Model, Sampler, as_model, weight_model
 from emucal.errors import InputError
 from emucal.findings import findings_of, warn_of
 from emucal.storage import Result
@@ -39,7 +39,7 @@ def emulate(
     ----------
     runs : Runs
         From :func:`emucal.read_runs`.
-    model : GP, PCAGP or str, optional
+    model : GP, DeepGP, PCAGP or str, optional
         A specification, the name of a default one, or ``"poster"``. By default a GP for one
         output and PCA-weight GPs for several.
     log : sequence of str
@@ -104,9 +104,9 @@ def _prepare(runs: Runs, spec: GP) -> tuple[Runs, GP]:
         )
     if not noisy:
         runs = runs.subset(np.sort(first))
-    if noisy or "nugget" in spec.priors:
+    if noisy or "nugget" in spec.priors or spec.uneven_noise:
         if spec.nugget is False:
-            raise InputError("a noisy simulator, or a prior on the nugget, needs a nugget")
+            raise InputError("a noisy simulator, uneven noise or a nugget's prior needs a nugget")
         spec = spec.but(nugget=True)
     if len(first) < 3:
         raise InputError(f"an emulator needs at least 3 different runs, got {len(first)}")
@@ -117,7 +117,19 @@ def _prepare(runs: Runs, spec: GP) -> tuple[Runs, GP]:
             raise InputError(
                 "a linear mean needs inputs that vary independently, and 3 more runs than inputs"
             )
-    return runs, spec.but(noisy=noisy)
+    return runs, _settle_layers(spec.but(noisy=noisy))
+
+
+def _settle_layers(spec: GP) -> GP:
+    """Refuse options that contradict each other. Layers are functions on the unit cube."""
+    deep = isinstance(spec, DeepGP)
+    if deep and spec.warp is False:
+        raise InputError("a deep GP without a warp is a GP; use that")
+    if spec.scale:
+        return spec
+    if deep or spec.warp or spec.uneven_noise:
+        raise InputError("a warp, a deep GP or uneven noise needs scale=True")
+    return spec.but(warp=False, uneven_noise=False)
 
 
 def emulator_model(fit: Result, *, component: int = 0) -> Any:

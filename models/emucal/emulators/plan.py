@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from emucal.emulators.layers import NOISE_WAVES, Latent, Monotone, noise_features
 from emucal.emulators.specs import Mean
 from emucal.gp.exact import Exact, Points
 from emucal.gp.kernels import Kernel
@@ -25,6 +26,37 @@ class Form(Spec):
     priors: dict[str, Prior]
     scaled: bool = True  # whether its weights are standardised
     widen: float = 1.0  # multiplies predictive variances that cross-validation found too small
+    layer: Monotone | Latent | None = None  # warps the inputs
+    uneven: bool = False  # whether the nugget depends on the inputs
+
+    @property
+    def flexible(self) -> bool:
+        """Whether it learns whole functions of the inputs besides the output."""
+        return self.layer is not None or self.uneven
+
+    @property
+    def deep(self) -> bool:
+        """Whether its layer is so free that the posterior is far from normal."""
+        return self.layer is not None and self.layer.style != "gentle"
+
+    @property
+    def layer_variable(self) -> str:
+        """The name of its layer's coefficients in the model and the posterior."""
+        return f"{self.layer.style}_warp" if self.layer else ""
+
+    def summary(self) -> dict[str, Any]:
+        """Its choices, as a table of candidates lists them."""
+        warp = self.layer.style if self.layer else "none"
+        if getattr(self.layer, "knots", None) is not None:
+            warp += ", over ranks"
+        noise = {"nugget": self.nugget, "uneven_noise": self.uneven}
+        return {"kernel": self.kernel, **noise, "warp": warp}
+
+    def over(self, u: np.ndarray) -> Form:
+        """The same form for the runs at ``u``, on whose ranks its layer may depend."""
+        if isinstance(self.layer, Monotone) and self.layer.knots is not None:
+            return self.but(layer=self.layer.ranked(u))
+        return self
 
     def trend(self, u: Any, xp: Any = np) -> Any:
         """The regressors of the mean at the scaled inputs ``u`` (m, d)."""
@@ -33,12 +65,32 @@ class Form(Spec):
             return xp.concatenate([ones, u - 0.5], axis=1)
         return ones if self.mean == "constant" else u[:, :0]
 
-    def points(self, values: Values, u: Any, xp: Any = np) -> Points:
-        """What the kernel sees of ``u``. Step A's model and every prediction go through here."""
-        return Points(u, self.trend(u, xp), values.get("nugget", 0.0))
+    def coefficients(self, inputs: Any) -> dict[str, tuple[Any, int]]:
+        """The shapes of the standard normal hyperparameters that :meth:`points` needs."""
+        shapes = {"unevenness": (inputs, NOISE_WAVES)} if self.uneven else {}
+        return shapes | ({self.layer_variable: self.layer.shape(inputs)} if self.layer else {})
 
-    def condition(self, values: Values, u: np.ndarray, y: np.ndarray) -> Exact:
-        return Exact(Kernel.named(self.kernel), values["beta"], self.points(values, u), y)
+    def features(self, u: Any, xp: Any = np) -> dict[str, Any]:
+        """The part of :meth:`points` that no hyperparameter changes."""
+        found = {"noise_features": noise_features(u, xp)} if self.uneven else {}
+        return found | ({"layer_features": self.layer.features(u, xp)} if self.layer else {})
+
+    def points(self, values: Values, u: Any, xp: Any = np, features: Any = None) -> Points:
+        """What the kernel sees of ``u``. Step A's model and every prediction go through here."""
+        features = features or self.features(u, xp)
+        z, nugget = u, values.get("nugget", 0.0)
+        if self.layer:
+            z = self.layer.apply(values[self.layer_variable], u, features["layer_features"], xp)
+        if self.uneven:
+            terms = features["noise_features"] * values["unevenness"]
+            nugget = nugget * xp.exp(terms.sum(axis=(1, 2)))
+        return Points(z, self.trend(u, xp), nugget)
+
+    def condition(
+        self, values: Values, u: np.ndarray, y: np.ndarray, features: Any = None
+    ) -> Exact:
+        points = self.points(values, u, np, features)
+        return Exact(Kernel.named(self.kernel), values["beta"], points, y)
 
 
 class Plan(Spec):

@@ -1,19 +1,23 @@
-"""Sample Step A: each GP's hyperparameters, by NUTS or from the Laplace approximation."""
+"""Sample Step A: each GP's hyperparameters, by Markov chains or from the Laplace approximation."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
+from emucal.emulators.layers import Latent
 from emucal.emulators.plan import Form, Values
 from emucal.emulators.specs import Sampler
 from emucal.emulators.step_a import precision_posterior, starting_points, step_a_density
 from emucal.folds import some_rows
+from emucal.sampling.elliptical import sample_elliptical
 from emucal.sampling.laplace import covariance_root, find_mode
 from emucal.sampling.nuts import sample_nuts
 
 # Hyperparameters are learned from at most this many runs. Predictions use them all.
 FIT_RUNS = 1000
+PROBES = 24
 
 
 class Sampled(NamedTuple):
@@ -41,7 +45,15 @@ def sample_process(
     assert sampler.draws is not None
     shape = (sampler.chains, sampler.draws)
     statistics: dict[str, np.ndarray] = {}
-    if sampler.method == "nuts" and len(root):
+    if sampler.method == "nuts" and isinstance(form.layer, Latent):
+        # NUTS does not mix over a layer that can fold.
+        parts = density.unpack(mode.vector).items()
+        mask = {name: np.full(part.shape, name == form.layer_variable) for name, part in parts}
+        options = sampler.model_dump(exclude={"method", "target_accept"})
+        vectors, statistics = sample_elliptical(
+            density, mode.vector, root, density.pack(mask) > 0, **options, rng=rng, advance=advance
+        )
+    elif sampler.method == "nuts" and len(root):
         options = sampler.model_dump(exclude={"method"})
         vectors, statistics = sample_nuts(
             density, mode.vector, root, **options, rng=rng, advance=advance
@@ -61,6 +73,25 @@ def sample_process(
             order, rate = _rate_near_mode(precision, mode.vector, root, vectors)
         values["precision"] = rng.gamma(order, 1 / rate)
     return Sampled(values, statistics)
+
+
+def probe(form: Form, sampled: Sampled, u: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each draw's mean of the first weight between some runs, as (chain, draw, PROBES).
+
+    Many warps give the same predictions, so chains need only agree on these.
+    """
+    rows = some_rows(len(u), FIT_RUNS)
+    u, weights = u[rows], weights[rows, :1]
+    chosen = u[some_rows(len(u), PROBES)]
+    gaps = cdist(chosen, u)
+    between = (2 * chosen + u[np.where(gaps > 0, gaps, np.inf).argmin(axis=1)]) / 3
+    at_runs, at_probes = form.features(u), form.features(between)
+    found = np.empty((*sampled.values["beta"].shape[:2], len(between)))
+    for index in np.ndindex(found.shape[:2]):
+        values = {name: own[index] for name, own in sampled.values.items()}
+        gp = form.condition(values, u, weights, at_runs)
+        found[index] = gp.project(form.points(values, between, np, at_probes)).mean[:, 0]
+    return found
 
 
 def _rate_near_mode(

@@ -1,93 +1,36 @@
 """Make the choices that a specification leaves open, by cross-validation at the mode."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from emucal.emulators import basis
+from emucal.emulators.nonstationary import extend
 from emucal.emulators.plan import Form, Plan, Values
 from emucal.emulators.specs import GP, PCAGP, Model
-from emucal.emulators.step_a import starting_points, step_a_density
+from emucal.emulators.trials import SCORE_RUNS, HeldOut, Trial, cross_validate, try_form
 from emucal.errors import InputError
-from emucal.folds import folds, some_rows
+from emucal.folds import some_rows
 from emucal.gp.kernels import NAMED
-from emucal.sampling.laplace import find_mode
-from emucal.scores import normal_crps
 from emucal.tables.data import Outputs
 
-# Candidates are fitted to at most this many runs, and scored on at most the second number.
-SEARCH_RUNS, SCORE_RUNS = 300, 1500
 # The best candidates by leave-one-out are refitted in folds; more if these are overconfident.
-FINALISTS, FOLDS = 3, 8
+FINALISTS = 3
 # Extra structure has to earn its place: in log density for each run, and as a share of the RMSE.
 NUGGET_COST, SEPARATE_GAIN = 0.03, 0.93
 # At most this many weights get hyperparameters of their own, unless the user asks for that.
 MAX_SEPARATE = 12
 
 
-class Trial(NamedTuple):
-    """One form at its posterior mode."""
-
-    form: Form
-    start: Values  # unconstrained
-    values: Values
-    errors: np.ndarray  # leave-one-out, in the weights' units
-    score: float
-
-
-def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None = None) -> Trial:
-    """Fit ``form``, starting from the mode of a ``near`` one if there is one."""
-    size = basis.weight_scale(weights) if form.scaled else 1.0
-    rows, scored = some_rows(len(u), SEARCH_RUNS), some_rows(len(u), SCORE_RUNS)
-    density = step_a_density(form, u[rows], weights[rows] / size)
-    starts = starting_points(form, u[rows])
-    if near is not None:
-        starts = [{**starts[0], **near.start}, *starts[1:] * (len(u) < 100)]  # type: ignore[operator]
-    mode = find_mode(density, map(density.pack, starts)).vector
-    values = density.constrain(mode)
-    try:
-        gp = form.condition(values, u[scored], weights[scored])
-    except np.linalg.LinAlgError:
-        return Trial(form, {}, values, np.full_like(weights[scored], np.inf), np.inf)
-    errors, variances = gp.leave_one_out()
-    sd = np.sqrt(variances * gp.terms.quadratic / gp.terms.dof)
-    score = normal_crps(np.linalg.norm(errors, axis=1), sd).mean()
-    return Trial(form, density.unpack(mode), values, errors, score)
-
-
-def cross_validate(trial: Trial, u: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Score each run with hyperparameters that were fitted without it.
-
-    Plain leave-one-out flatters: smooth kernels above all tune themselves to the runs.
-
-    Returns
-    -------
-    The mean negative log density, and the factor by which the variance was too small.
-    """
-    form, rows = trial.form, some_rows(len(u), SEARCH_RUNS)
-    u, weights = u[rows], weights[rows] / (basis.weight_scale(weights) if form.scaled else 1.0)
-    squares, variances = np.empty((2, len(u)))
-    for held in folds(len(u), FOLDS):
-        density = step_a_density(form, u[~held], weights[~held])
-        values = density.constrain(find_mode(density, [density.pack(trial.start)], steps=15).vector)
-        try:
-            fitted = form.condition(values, u[~held], weights[~held])
-            errors, relative = form.condition(values, u, weights).leave_one_out()
-        except np.linalg.LinAlgError:
-            return np.inf, 1.0
-        # The GP's variance, estimated as a Draw estimates it.
-        spread = fitted.terms.quadratic / max(fitted.terms.dof - 2, 1)
-        if weights.shape[1] > 1:
-            inside, expected = fitted.leave_one_out()
-            spread = ((inside**2).sum(axis=1) / expected).mean()
-        squares[held] = (errors[held] ** 2).sum(axis=1)
-        variances[held] = max(spread, 1e-12) * relative[held]
-    ratio = (squares / variances).mean()
-    return float(np.log(variances).mean() + ratio) / 2, float(ratio)
-
-
 def best_form(spec: GP, u: np.ndarray, weights: np.ndarray, log: list[Any]) -> Trial:
-    """The best kernel, with a nugget if that helps. The finalists' scores go into ``log``."""
+    """The form that predicts best. The finalists' scores go into ``log``."""
+    return extend(spec, *_best_stationary(spec, u, weights, log), u, weights, log)
+
+
+def _best_stationary(
+    spec: GP, u: np.ndarray, weights: np.ndarray, log: list[Any]
+) -> tuple[Trial, HeldOut | None]:
+    """The best kernel, with a nugget if that helps, and its score if it had rivals."""
     trials: list[Trial] = []
     for nugget in [False, True] if spec.nugget is None else [spec.nugget]:
         own: list[Trial] = []
@@ -104,16 +47,17 @@ def best_form(spec: GP, u: np.ndarray, weights: np.ndarray, log: list[Any]) -> T
     if not finalists:
         raise InputError("these runs are too close together for the model; allow it a nugget")
     if len(trials) == 1:
-        return finalists[0]
-    judged = []
-    for trial in finalists:
-        loss, ratio = cross_validate(trial, u, weights)
-        form = trial.form if spec.kernel else trial.form.but(widen=max(ratio, 1.0))
-        judged.append((loss + NUGGET_COST * form.nugget, ratio, trial._replace(form=form)))
-        log.append({"kernel": form.kernel, "nugget": form.nugget, "log_loss": loss})
-        if len(judged) >= FINALISTS and min(judged, key=lambda entry: entry[0])[1] < 3:
+        return finalists[0], None
+    best: tuple[float, Trial, HeldOut | None] = (np.inf, finalists[0], None)
+    for count, trial in enumerate(finalists, start=1):
+        if held := cross_validate(trial, u, weights):
+            form = trial.form if spec.kernel else trial.form.but(widen=max(held.ratio, 1.0))
+            log.append(form.summary() | {"log_loss": held.log_loss})
+            if (loss := held.log_loss + NUGGET_COST * form.nugget) < best[0]:
+                best = loss, trial._replace(form=form), held
+        if count >= FINALISTS and best[2] and best[2].ratio < 3:
             break
-    return min(judged, key=lambda entry: entry[0])[2]
+    return best[1:]
 
 
 def choose(
@@ -139,7 +83,7 @@ def choose(
 
 
 def _each(spec: GP, u: np.ndarray, groups: list[np.ndarray], log: list[Any]) -> list[Trial]:
-    """A form for each group. They differ in kernel alone, so that their draws stack."""
+    """A form for each group. All have a nugget or none has, so that runs are known or not."""
     trials = [best_form(spec, u, group, log if len(groups) == 1 else []) for group in groups]
     if any(trial.form.nugget for trial in trials):
         return [

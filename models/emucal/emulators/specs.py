@@ -40,6 +40,11 @@ class GP(Spec):
         True: the simulator is stochastic, and observations are compared with its mean. False:
         it is deterministic, and a prediction at a run is that run. By default it is noisy if
         replicates differ. Unless it is noisy, a nugget counts as the emulator's own error.
+    warp : bool, optional
+        Whether each input is stretched by a gentle, learned, increasing function.
+    uneven_noise : bool, optional
+        Whether the nugget depends on the inputs. Left open, this and ``warp`` are tried only if
+        the kernel is open too.
     priors : dict, optional
         Replacements for the priors on ``"beta"`` (each input's inverse squared length scale),
         ``"precision"`` (lambda, one over the GP's variance) and ``"nugget"`` (relative to that
@@ -53,8 +58,27 @@ class GP(Spec):
     mean: Mean = "constant"
     nugget: bool | None = None
     noisy: bool | None = None
+    warp: bool | None = None
+    uneven_noise: bool | None = None
     priors: dict[Literal["beta", "precision", "nugget"], PriorLike] = {}  # noqa: RUF012
     scale: bool = True
+
+
+class DeepGP(GP):
+    """A two-layer GP for each output: ``y | W ~ N(0, K(W))``, with a latent layer ``W(x)``.
+
+    It takes the options of :class:`GP`, which describe the outer layer. ``warp=True`` rules out
+    falling back to a stationary GP.
+
+    Parameters
+    ----------
+    layer : {"monotone", "latent"}, optional
+        An increasing warp of each input, sampled by NUTS, or an unconstrained GP layer, sampled
+        by elliptical slices. By default whichever predicts best, or none if neither helps.
+    """
+
+    kind: Literal["deep"] = "deep"  # type: ignore[assignment]
+    layer: Literal["monotone", "latent"] | None = None
 
 
 class PCAGP(Spec):
@@ -68,7 +92,7 @@ class PCAGP(Spec):
         One set of hyperparameters for all weights, or a set for each.
     by_output : bool
         Give each output (each band's curve) ``components`` of its own, not a joint basis.
-    weights : GP
+    weights : GP or DeepGP
         The model of the weights.
     """
 
@@ -76,10 +100,10 @@ class PCAGP(Spec):
     components: PositiveInt | None = None
     shared: bool | None = None
     by_output: bool = False
-    weights: GP = Field(default_factory=GP)
+    weights: GP | DeepGP = Field(default_factory=GP)
 
 
-type Model = GP | PCAGP
+type Model = GP | DeepGP | PCAGP
 
 
 class Sampler(Spec):
@@ -91,11 +115,12 @@ class Sampler(Spec):
     chains: PositiveInt = 4
     target_accept: float = Field(default=0.8, gt=0, lt=1)
 
-    def resolve(self, runs: int, processes: int) -> Sampler:
+    def resolve(self, runs: int, processes: int, *, flexible: bool = False) -> Sampler:
         """Fill in the defaults. The cost is a formula, so that a seed fixes the result."""
-        draws = self.draws or (250 if processes > 1 else 1000 if runs <= 20 else 500)
+        alone = 1000 if runs <= 20 else 250 if flexible else 500
+        draws = self.draws or (250 if processes > 1 else alone)
         gradient = 1e-4 + 2e-8 * runs**2 + 3e-11 * runs**3
-        seconds = 9 * gradient * (draws + self.tune) * self.chains * processes
+        seconds = (15 if flexible else 9) * gradient * (draws + self.tune) * self.chains * processes
         method = self.method or ("nuts" if seconds < NUTS_SECONDS else "laplace")
         return self.but(method=method, draws=draws)
 
@@ -115,8 +140,14 @@ def as_model(model: Model | str | None, runs: Runs) -> Model:
     """Resolve a name, or the default: a GP for one output, and PCA for several."""
     if isinstance(model, GP | PCAGP):
         return model
-    makers = {"gp": GP, "pca": PCAGP, "poster": lambda: poster(runs)}
-    name = model or ("gp" if len(runs.outputs) == 1 else "pca")
+    single = len(runs.outputs) == 1
+    makers = {
+        "gp": GP,
+        "pca": PCAGP,
+        "deep": lambda: DeepGP() if single else PCAGP(weights=DeepGP()),
+        "poster": lambda: poster(runs),
+    }
+    name = model or ("gp" if single else "pca")
     if name not in makers:
         raise InputError(f"no model {name!r}; expected one of {', '.join(makers)}")
     return makers[name]()  # type: ignore[operator]

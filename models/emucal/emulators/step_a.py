@@ -31,6 +31,7 @@ def model_data(form: Form, u: np.ndarray, weights: np.ndarray) -> dict[str, np.n
         "count": np.array(effective_count(weights)),
         # A dense design can resolve short length scales, so its prior reaches further.
         "beta_rate": np.array(min(0.05, 2 / runs ** (2 / inputs))),
+        **form.features(u),
     }
 
 
@@ -51,10 +52,12 @@ def step_a_model(form: Form, u: np.ndarray, weights: np.ndarray) -> pm.Model:
             values["beta"] = pm.Gamma("beta", BETA_SHAPE, data["beta_rate"], shape=inputs.shape[1])
         if form.nugget:
             values["nugget"] = priors["nugget"].variable("nugget")
+        for name, shape in form.coefficients(inputs.shape[1]).items():
+            values[name] = pm.Normal(name, shape=shape)
         precision = _gamma_precision(form)
         if precision is None:
             precision = priors["precision"].variable("precision")
-        z, trend, nugget = form.points(values, inputs, pt)
+        z, trend, nugget = form.points(values, inputs, pt, data)
         likelihood = WithGradient(log_marginal, 4)(
             z,
             values["beta"],
@@ -90,8 +93,9 @@ def starting_points(form: Form, u: np.ndarray) -> Sequence[Values]:
     inputs = u.shape[1]
     natural = -2 * np.log(np.maximum(np.ptp(u, axis=0), 1e-3))
     wiggly = np.log(max(len(u) ** (2 / inputs) / 2, 10) / inputs)
+    zeros = {name: np.zeros(shape) for name, shape in form.coefficients(inputs).items()}
     return [
-        {"beta": natural + beta, "nugget": np.array(nugget), "precision": np.array(0.0)}
+        {"beta": natural + beta, "nugget": np.array(nugget), "precision": np.array(0.0), **zeros}
         for beta, nugget in ((np.log(2 / inputs), -6.0), (wiggly, -3.0))
     ]
 
@@ -99,7 +103,8 @@ def starting_points(form: Form, u: np.ndarray) -> Sequence[Values]:
 def step_a_density(form: Form, u: np.ndarray, weights: np.ndarray) -> Density:
     """The model's density. It is compiled once for all kernels, designs and outputs."""
     live = [id(prior.live) for prior in form.priors.values()]
-    key = (form.model_dump_json(exclude={"kernel", "widen"}), *live)
+    unused: Any = {"kernel": True, "widen": True, "layer": {"knots"}}
+    key = (form.model_dump_json(exclude=unused), *live)
     if key not in _compiled:
         # Holding the form keeps those identities from being reused.
         _compiled[key] = Compiled(step_a_model(form, u, weights)), form

@@ -10,6 +10,8 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from emucal.sampling.laplace import LogDensity
 
 STATISTICS = ("diverging", "energy", "n_steps")
+# Whitened posteriors need depth 3 to 5. One that needs more is better reported than waited for.
+MAX_DEPTH = 6
 
 
 def sample_nuts(
@@ -55,6 +57,7 @@ def sample_nuts(
         cores=1,
         seed=int(rng.integers(2**31)),
         target_accept=target_accept,
+        maxdepth=MAX_DEPTH,
         progress_bar=False,
         save_warmup=False,
     )

@@ -1,0 +1,138 @@
+"""Latent layers: functions of the scaled inputs ``u`` with standard normal coefficients.
+
+Each is a basis expansion, so one draw of its coefficients is a whole function, as uncertain
+between the runs as its prior leaves it. Zero coefficients change nothing. ``features`` do not
+depend on the coefficients, which lets Step A compute them once.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+from scipy.interpolate import PchipInterpolator
+from scipy.stats import qmc
+
+from emucal.gp.kernels import Kernel
+from emucal.spec import Spec
+
+# A monotone warp's slope is a sum of normal bumps, one to a cell, out to REACH past the runs.
+CELL, REACH = 1 / 40, 0.1
+CENTRES = np.arange(-8, 49) * CELL
+MAX_KNOTS = 200
+# The size of the log slope's first cosines, and the power of frequency by which it falls.
+SPECTRA = {"smooth": (0.7, 2.0), "rough": (1.5, 1.0)}
+LATENT_KERNEL = Kernel.named("matern52")
+
+
+class Monotone(Spec):
+    """Each input's own increasing warp: the integral of ``exp(g)``, where ``g`` is a GP.
+
+    Attributes
+    ----------
+    style : {"gentle", "smooth", "rough"}
+        A gentle warp can only tilt, and steepen towards either end. The others' ``g`` is a sum
+        of ``waves`` cosines, whose sd falls with frequency as ``SPECTRA`` says.
+    knots : tuple, optional
+        Each input's sorted values. With them, ``g`` lies over the inputs' ranks: a design is
+        often dense where its simulator is abrupt.
+    """
+
+    style: Literal["gentle", "smooth", "rough"]
+    waves: int = 0
+    knots: tuple[tuple[float, ...], ...] | None = None
+
+    @classmethod
+    def deep(cls, style: Literal["smooth", "rough"], inputs: int) -> Monotone:
+        most = 12 if style == "smooth" else 20
+        return cls(style=style, waves=int(np.clip(most // np.sqrt(inputs), 4, None)))
+
+    def ranked(self, u: np.ndarray) -> Monotone:
+        values = [np.unique(column) for column in u.T]
+        knots = (np.quantile(own, np.linspace(0, 1, min(len(own), MAX_KNOTS))) for own in values)
+        return self.but(knots=tuple(tuple(own.tolist()) for own in knots))
+
+    def shape(self, inputs: Any) -> tuple[Any, int]:
+        return inputs, len(_log_slopes(self.style, self.waves))
+
+    def features(self, u: Any, xp: Any = np) -> Any:
+        """(m, d, cells): each bump's integral."""
+        if self.knots is not None:
+            u = xp.stack([_rank(u[:, k], own, xp) for k, own in enumerate(self.knots)], axis=1)
+        near = xp.clip(u, -REACH, 1 + REACH)[:, :, None]
+        erf = special.erf if xp is np else xp.erf
+        # Far from the runs, the warp goes on at its mean slope.
+        return CELL * (erf((near - CENTRES) / (1.3 * CELL)) / 2 + u[:, :, None] - near)
+
+    def apply(self, coefficients: Any, u: Any, features: Any, xp: Any = np) -> Any:
+        return (features * xp.exp(coefficients @ _log_slopes(self.style, self.waves))).sum(axis=-1)
+
+
+class Latent(Spec):
+    """An unconstrained layer ``u + GP(u)``, which may turn and fold the inputs.
+
+    Each GP is its Matern 5/2 prior's projection on a few evenly spread points.
+    """
+
+    style: Literal["latent"] = "latent"
+    inputs: int
+
+    def shape(self, inputs: Any) -> tuple[Any, int]:
+        return inputs, len(_anchors(self.inputs)[0])
+
+    def features(self, u: Any, xp: Any = np) -> Any:
+        """(m, anchors)."""
+        anchors, beta, whiten = _anchors(self.inputs)
+        return LATENT_KERNEL(u, anchors, beta, xp) @ whiten
+
+    def apply(self, coefficients: Any, u: Any, features: Any, xp: Any = np) -> Any:
+        return u + features @ coefficients.T
+
+
+type Layer = Monotone | Latent
+
+
+@cache
+def _log_slopes(style: str, waves: int) -> np.ndarray:
+    """(terms, cells): the basis of ``g``, each term scaled by its prior sd."""
+    if style in SPECTRA:
+        (size, decay), order = SPECTRA[style], np.arange(1, waves + 1)[:, None]
+        return size * np.cos(np.pi * order * CENTRES) / np.hypot(1, order / 2) ** decay
+    end = np.log(np.logaddexp(0, CENTRES / 0.01) * 0.01 + 0.02)
+    terms = np.array([2 * CENTRES, 0.3 * end, 0.3 * end[::-1]])
+    return terms - terms.mean(axis=1, keepdims=True)
+
+
+@cache
+def _anchors(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The latent GPs' anchors and ``beta``, and the map from correlations to features."""
+    anchors = qmc.Halton(inputs, scramble=False).random(12 if inputs == 1 else 24)
+    beta = np.full(inputs, 8 / inputs)
+    root = np.linalg.cholesky(LATENT_KERNEL(anchors, anchors, beta))
+    return anchors, beta, 0.3 * np.linalg.inv(root).T
+
+
+@cache
+def _cubics(knots: tuple[float, ...]) -> np.ndarray:
+    return PchipInterpolator(knots, np.linspace(0, 1, len(knots))).c.T
+
+
+def _rank(u: Any, knots: tuple[float, ...], xp: Any) -> Any:
+    """A smooth increasing map that spaces ``knots`` evenly over [0, 1]."""
+    if len(knots) < 2:
+        return u
+    at, inside = np.array(knots), xp.clip(u, knots[0], knots[-1])
+    piece = (inside[:, None] > at[1:-1]).sum(axis=1)
+    cubic, t = xp.take(_cubics(knots), piece, axis=0), inside - xp.take(at, piece)
+    return ((cubic[:, 0] * t + cubic[:, 1]) * t + cubic[:, 2]) * t + cubic[:, 3] + u - inside
+
+
+NOISE_WAVES = 6
+
+
+def noise_features(u: Any, xp: Any = np) -> Any:
+    """(m, d, NOISE_WAVES): the basis of an uneven nugget's logarithm, a sum over the inputs."""
+    order = np.arange(1, NOISE_WAVES + 1)
+    return 2 * xp.cos(np.pi * order * xp.clip(u, 0.0, 1.0)[:, :, None]) / order

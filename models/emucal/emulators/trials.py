@@ -1,0 +1,156 @@
+"""Fit one candidate form at its posterior mode, and score it on runs that it has not seen."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emucal.emulators import basis
+from emucal.emulators.plan import Form, Values
+from emucal.emulators.step_a import starting_points, step_a_density
+from emucal.folds import folds, some_rows
+from emucal.sampling.density import Density
+from emucal.sampling.laplace import STEP, covariance_root, find_mode
+from emucal.scores import normal_crps
+
+# Candidates are fitted to at most this many runs, and scored on at most the second number.
+SEARCH_RUNS, SCORE_RUNS = 300, 1500
+FOLDS = 8
+# This many runs outside the search make a test set, and folds are not needed.
+SPARE_RUNS = 150
+# The degrees of freedom of the Student t that keeps a few wild errors from deciding a score.
+TAILS = 4
+DIRECTIONS = 12
+
+
+class HeldOut(NamedTuple):
+    """Each run's squared error and predicted variance, from hyperparameters fitted without it."""
+
+    squares: np.ndarray
+    variances: np.ndarray
+
+    @property
+    def ratio(self) -> float:
+        """The factor by which the variance was too small."""
+        return float((self.squares / self.variances).mean())
+
+    @property
+    def log_loss(self) -> float:
+        """The mean negative log density, less a constant."""
+        return float(np.log(self.variances).mean() + self.ratio) / 2
+
+    @property
+    def typical_ratio(self) -> float:
+        """Like :attr:`ratio`, from the squared scale of a Student t."""
+        squares, scale = self.squares / self.variances, 1.0
+        for _ in range(30):
+            scale = max(((TAILS + 1) * squares / (TAILS + squares / scale)).mean(), 1e-12)
+        return float(scale)
+
+    @property
+    def robust_loss(self) -> float:
+        """The mean of log CRPS and a Student t's log loss: both grow as the error's logarithm.
+
+        Alone, CRPS sees only the hardest runs, and a log score is won on the easiest.
+        """
+        variances = self.variances * max(self.typical_ratio, 1.0)
+        tails = (TAILS + 1) * np.log1p(self.squares / variances / TAILS)
+        crps = normal_crps(np.sqrt(self.squares), np.sqrt(variances)).mean()
+        return float(np.log(crps) + (np.log(variances) + tails).mean() / 2) / 2
+
+    @property
+    def crps(self) -> float:
+        variances = self.variances * max(self.typical_ratio, 1.0)
+        return float(normal_crps(np.sqrt(self.squares), np.sqrt(variances)).mean())
+
+
+class Trial(NamedTuple):
+    """One form at its posterior mode."""
+
+    form: Form
+    start: Values  # unconstrained
+    values: Values
+    errors: np.ndarray  # leave-one-out, in the weights' units
+    score: float
+    log_density: float
+
+
+def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None = None) -> Trial:
+    """Fit ``form``, starting from the mode of a ``near`` one if there is one."""
+    form, size = form.over(u), basis.weight_scale(weights) if form.scaled else 1.0
+    rows, scored = some_rows(len(u), SEARCH_RUNS), some_rows(len(u), SCORE_RUNS)
+    density = step_a_density(form, u[rows], weights[rows] / size)
+    starts = starting_points(form, u[rows])
+    if near is not None:
+        starts = [{**starts[0], **near.start}, *starts[1:] * (len(u) < 100)]  # type: ignore[operator]
+    mode = find_mode(density, map(density.pack, starts))
+    values = density.constrain(mode.vector)
+    try:
+        gp = form.condition(values, u[scored], weights[scored])
+    except np.linalg.LinAlgError:
+        return Trial(form, {}, values, np.full_like(weights[scored], np.inf), np.inf, -np.inf)
+    errors, variances = gp.leave_one_out()
+    sd = np.sqrt(variances * gp.terms.quadratic / gp.terms.dof)
+    score = normal_crps(np.linalg.norm(errors, axis=1), sd).mean()
+    return Trial(form, density.unpack(mode.vector), values, errors, score, mode.log_density)
+
+
+def cross_validate(trial: Trial, u: np.ndarray, weights: np.ndarray) -> HeldOut | None:
+    """Score each run with hyperparameters that were fitted without it; ``None`` if singular.
+
+    Plain leave-one-out flatters: smooth kernels and, above all, warps tune themselves to the runs.
+    """
+    rows, scored = some_rows(len(u), SEARCH_RUNS), some_rows(len(u), SCORE_RUNS)
+    weights = weights / (basis.weight_scale(weights) if trial.form.scaled else 1.0)
+    try:
+        if len(u) < SEARCH_RUNS + SPARE_RUNS:
+            parts = [_fold(trial, u[rows], weights[rows], held) for held in folds(len(rows), FOLDS)]
+            return HeldOut(*np.hstack(parts))
+        u, weights, spare = u[scored], weights[scored], ~np.isin(scored, rows)
+        found = _score(trial.form, trial.values, u, weights, np.ones_like(spare))
+        return HeldOut(*found[:, spare])
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _fold(trial: Trial, u: np.ndarray, weights: np.ndarray, held: np.ndarray) -> np.ndarray:
+    form = trial.form.over(u[~held])
+    density = step_a_density(form, u[~held], weights[~held])
+    # A warp remembers single runs, so it starts again from nothing.
+    blank = {name: np.zeros(shape) for name, shape in form.coefficients(u.shape[1]).items()}
+    start = density.pack({**trial.start, **blank})
+    mode = find_mode(density, [start], steps=40 if blank else 15).vector
+    found = _score(form, density.constrain(mode), u, weights, ~held)
+    if blank:
+        found[1] += _spread_of_means(form, density, mode, u, weights)
+    return found[:, held]
+
+
+def _spread_of_means(
+    form: Form, density: Density, mode: np.ndarray, u: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """(n,) the variance that a warp's own uncertainty adds to predictions, to first order."""
+    features = form.features(u)
+
+    def errors(vector: np.ndarray) -> np.ndarray:
+        return form.condition(density.constrain(vector), u, weights, features).leave_one_out()[0]
+
+    # Random directions stand in for all axes of the Laplace approximation.
+    normals = np.random.default_rng(0).standard_normal((DIRECTIONS, len(mode)))
+    steps, centre = STEP * normals @ covariance_root(density, mode).T, errors(mode)
+    slopes = np.array([errors(mode + step) - centre for step in steps]) / STEP
+    return (slopes**2).sum(axis=2).mean(axis=0)
+
+
+def _score(
+    form: Form, values: Values, u: np.ndarray, weights: np.ndarray, seen: np.ndarray
+) -> np.ndarray:
+    """(2, n) leave-one-out squared errors and variances, the GP's variance being from ``seen``."""
+    whole = form.condition(values, u, weights)
+    fitted = whole if seen.all() else form.condition(values, u[seen], weights[seen])
+    errors, relative = whole.leave_one_out()
+    # The GP's variance, estimated as a Draw estimates it.
+    spread = fitted.terms.quadratic / max(fitted.terms.dof - 2, 1)
+    if weights.shape[1] > 1:
+        inside, expected = fitted.leave_one_out()
+        spread = ((inside**2).sum(axis=1) / expected).mean()
+    return np.array([(errors**2).sum(axis=1), max(spread, 1e-12) * relative])
