@@ -19,6 +19,8 @@ DOUBT_RANK = 48
 # K keeps the held-out RMSE within this factor of its least, and if it can, what it drops within
 # this share of that RMSE: differences between outputs, such as colours, live in late components.
 TOLERANCE, NEGLIGIBLE = 1.01, 0.03
+# A passive output counts as if it varied this many times less.
+PASSIVE = 30.0
 
 
 def column_scales(y: np.ndarray, outputs: Outputs) -> np.ndarray:
@@ -28,7 +30,7 @@ def column_scales(y: np.ndarray, outputs: Outputs) -> np.ndarray:
     variance = np.nanvar(y, axis=0) * varies
     for columns in outputs.columns.values():
         variance[columns] = variance[columns].mean()
-    return np.sqrt(variance) * varies
+    return np.sqrt(variance) * varies * np.where(np.isin(outputs.name, outputs.passive), PASSIVE, 1)
 
 
 def standardise(values: np.ndarray, scales: np.ndarray) -> np.ndarray:

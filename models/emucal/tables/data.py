@@ -22,11 +22,14 @@ class Outputs:
     position : (p,) float array or None
         For curves, each column's place on that axis. An output's columns are adjacent, and
         their positions increase.
+    passive : tuple of str
+        Outputs that are emulated with the others, but have no say in shared hyperparameters.
     """
 
     name: np.ndarray
     coordinate: str | None = None
     position: np.ndarray | None = None
+    passive: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.name)
@@ -112,13 +115,16 @@ class Runs:
         if self.outputs.coordinate is not None:
             stored.coords["position"] = ("column", self.outputs.position)
             stored.attrs["coordinate"] = self.outputs.coordinate
+        if self.outputs.passive:
+            stored.coords["passive"] = list(self.outputs.passive)
         return stored
 
     @classmethod
     def from_dataset(cls, stored: xr.Dataset) -> Runs:
         coordinate = stored.attrs.get("coordinate")
         position = stored["position"].values if coordinate else None
-        outputs = Outputs(stored["output"].values.astype(str), coordinate, position)
+        passive = tuple(map(str, stored["passive"].values)) if "passive" in stored else ()
+        outputs = Outputs(stored["output"].values.astype(str), coordinate, position, passive)
         inputs = tuple(map(str, stored["input"].values))
         return cls(inputs, stored["x"].values, outputs, stored["y"].values)
 

@@ -1,0 +1,82 @@
+"""What is assumed of stars before their photometry is seen, and of the models' own faults."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from emucal.errors import InputError
+from emucal.priors import Prior, as_prior
+from emucal.stellar.bands import short_name
+
+PARAMETERS = ("log_age", "feh", "distance_modulus", "av")
+
+# Kroupa's (2001) slopes below and above half a solar mass.
+LIGHTEST, BREAK, SLOPES = 0.1, 0.5, (1.3, 2.3)
+
+# The sd, in magnitudes, of a band's zero point in the models. The ultraviolet is the worst.
+ZERO_POINT, ZERO_POINTS = 0.02, {"U": 0.06, "B": 0.03}
+# The scatter of real stars about the models in each band, and what cool dwarfs add to it.
+SCATTER, DWARF_SCATTER = 0.01, 0.15
+# Model colours start to fail below the first mass, and have failed in full at the second.
+DWARF_MASSES = (0.85, 0.55)
+
+
+def stellar_priors(
+    bounds: Mapping[str, tuple[float, float]],
+    given: Mapping[str, Any] | None = None,
+    *,
+    defaults: Mapping[str, Any] | None = None,
+) -> dict[str, Prior]:
+    """A prior for each of ``PARAMETERS``: the user's, else from ``defaults``, else a cluster's.
+
+    ``bounds`` are the grid's. A parameter that the grid does not vary is fixed. Other priors may
+    reach beyond the bounds, where the likelihood must then be zero.
+    """
+    given = {name: as_prior(prior) for name, prior in (given or {}).items()}
+    if unknown := [name for name in given if name not in PARAMETERS]:
+        raise InputError(f"a prior on {unknown[0]!r}: expected one of {', '.join(PARAMETERS)}")
+    chosen = {
+        "log_age": "Uniform({}, {})".format(*bounds["log_age"]),
+        "feh": "TruncatedNormal(0, 0.3, {}, {})".format(*bounds["feh"]),
+        "distance_modulus": "Uniform(0, 20)",
+        "av": "Exponential(1)",
+        **(defaults or {}),
+        **given,
+    }
+    for name, (low, high) in bounds.items():
+        own = given[name].parameters if name in given else {}
+        least = own.get("value", own.get("lower", -np.inf))
+        most = own.get("value", own.get("upper", np.inf))
+        if name in given and given[name].family == "Normal":
+            least, most = own["mu"] + np.array([-3, 3]) * own["sigma"]
+        if least > high or most < low:
+            raise InputError(f"the prior on {name} lies outside the grid's {low:g} to {high:g}")
+        if low == high:
+            chosen[name] = low
+    return {name: as_prior(chosen[name]) for name in PARAMETERS}
+
+
+def mass_function(log_mass: Any, xp: Any = np) -> Any:
+    """The density in log10(initial mass) of the stars that are born above ``LIGHTEST``."""
+    low, high = (1 - slope for slope in SLOPES)
+    total = (1 - (LIGHTEST / BREAK) ** low) / low - 1 / high
+    beyond = np.log(10) * (log_mass - np.log10(BREAK))
+    return xp.exp(xp.minimum(low * beyond, high * beyond)) * np.log(10) / total
+
+
+def zero_point_sds(bands: Sequence[str]) -> np.ndarray:
+    """The prior sd of each band's offset between the models and the sky."""
+    return np.array([ZERO_POINTS.get(short_name(band), ZERO_POINT) for band in bands])
+
+
+def dwarf_share(log_mass: Any, xp: Any = np) -> Any:
+    """How far the models' colours have failed: from 0 for the Sun, smoothly to 1 for M dwarfs."""
+    start, end = np.log10(DWARF_MASSES)
+    share = xp.clip((log_mass - start) / (end - start), 0, 1)
+    return share**2 * (3 - 2 * share)
+
+
+def intrinsic_scatter(log_mass: Any, xp: Any = np) -> Any:
+    """The sd of a real star about its model in each band, in magnitudes."""
+    return SCATTER + DWARF_SCATTER * dwarf_share(log_mass, xp)
