@@ -9,11 +9,21 @@ _HOMES = {
     "storage": "load save",
     "findings": "findings_of",
     "tables": "read_observations read_runs",
-    "emulators.specs": "GP PCAGP",
+    "emulators.specs": "DeepGP GP PCAGP",
     "emulators.fit": "emulate emulator_model",
     "emulators.emulator": "emulator_of",
-    "calibration.calibrate": "calibrate calibration_model compare_cases summary",
+    "calibration.calibrate": "calibrate calibration_model compare_cases",
+    "calibration.compare": "summary",
+    "calibration.system": "predict_system",
+    "analysis.validation": "score_table validate",
+    "present": "report",
     "emulators.predict": "as_tensors predict",
+    "analysis.sensitivity": "sobol",
+    "analysis.history": "history_match",
+    "analysis.design": "first_design next_runs",
+    "plots.sensitivity": "plot_sobol",
+    "plots.history": "plot_history_match",
+    "plots.design": "plot_design",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

@@ -1,0 +1,37 @@
+"""How much evaluation an analysis can afford. It is a formula, so that a seed fixes the result."""
+
+import numpy as np
+
+from emucal.emulators.emulator import Emulator
+
+# Defaults aim at about this many seconds, and arrays at about this many numbers.
+SECONDS, NUMBERS = 20, 4_000_000
+# A prediction costs no more beyond this many runs.
+EXACT_RUNS = 5000
+
+
+def affordable(emulator: Emulator, points: int) -> float:
+    """How many times the emulator can be evaluated at so many points."""
+    runs, (outputs, weights) = min(len(emulator.runs), EXACT_RUNS), emulator.columns.basis.shape
+    process = 3e-8 * runs + 4e-11 * runs**2
+    return SECONDS / points / (1e-6 + len(emulator.groups) * process + 2e-10 * outputs * weights)
+
+
+def some_draws(emulator: Emulator, most: float) -> list[int | None]:
+    """Evenly spaced Step-A draws: at most so many, or the median in place of just one or two."""
+    held = emulator.spread()
+    if most < 3:
+        return [None]
+    count = min(int(most), len(held))
+    return [held[k * len(held) // count] for k in range(count)]
+
+
+def held_per_point(emulator: Emulator) -> int:
+    """About how many numbers the emulator's state at one input holds."""
+    return len(emulator.groups) * min(len(emulator.runs), EXACT_RUNS) + emulator.plan.components
+
+
+def pieces(rows: np.ndarray, width: int) -> list[np.ndarray]:
+    """Split ``rows`` so that ``width`` numbers for each are few enough to hold."""
+    step = max(NUMBERS // width, 1)
+    return [rows[start : start + step] for start in range(0, len(rows), step)]

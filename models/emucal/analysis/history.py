@@ -1,0 +1,198 @@
+"""History matching: which inputs the observations rule out (Craig et al. 1997)."""
+
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy.special import ndtr, ndtri
+
+from emucal.analysis.box import Bounds, Box, check_count, sobol_points
+from emucal.analysis.effort import affordable, held_per_point, pieces, some_draws
+from emucal.analysis.implausibility import implausibility
+from emucal.calibration.calibrate import read_problem
+from emucal.calibration.problem import Problem
+from emucal.emulators.fit import seed_of
+from emucal.errors import InputError
+from emucal.findings import Finding, warn_of
+from emucal.storage import Result, new_result
+from emucal.tables import Observations
+from emucal.tables.observations import NoiseSd
+
+# One observation rules out what lies this many sds away.
+SINGLE_THRESHOLD = 3.0
+# The search keeps this share of its points at each level, and moves their copies so many times.
+KEPT, MOVES, MAX_LEVELS = 0.2, 6, 40
+MAX_SAMPLES = 2**17
+
+
+def history_match(
+    fit: Result,
+    observations: Any,
+    *,
+    noise_sd: NoiseSd = None,
+    discrepancy_sd: float | Mapping[str, float] = 0.0,
+    bounds: Bounds | None = None,
+    nth: int = 1,
+    threshold: float | None = None,
+    samples: int = 2048,
+    random_seed: int | None = None,
+) -> xr.DataTree:
+    """Find the calibrated inputs that the observations do not rule out.
+
+    An observation's implausibility is its distance from the emulator's mean, in sds of the noise,
+    the emulator's error and the discrepancy together.
+
+    Parameters
+    ----------
+    fit : DataTree or path
+        From :func:`emucal.emulate`.
+    observations, noise_sd
+        As in :func:`emucal.calibrate`. Every value needs a known noise.
+    discrepancy_sd : float or mapping from output to float
+        How far the simulator at its best inputs may be from reality, in the outputs' units.
+    bounds : mapping from calibrated input to (lower, upper), optional
+        In place of the range of the runs. Equal bounds hold an input fixed.
+    nth : int
+        Judge by the n-th largest implausibility, so that ``nth - 1`` observations may be wrong.
+    threshold : float, optional
+        By default 3 for one observation and more for many, so that the chance of ruling out the
+        true inputs stays below 0.27% however the errors are correlated.
+    samples : int
+        Points that search the box.
+
+    Returns
+    -------
+    DataTree
+        ``region`` has points ``x`` spread evenly over what is not ruled out, their
+        ``implausibility``, the region's ``share`` of the box and the ``threshold``. ``box`` has
+        points from the whole box. The ``observations`` and the ``emulator`` come along.
+    """
+    problem, seed = read_problem(fit, observations, noise_sd=noise_sd), seed_of(random_seed)
+    emulator, data = problem.emulator, problem.observations
+    check_count("nth", nth, 1, len(data))
+    check_count("samples", samples, 64, MAX_SAMPLES)
+    if threshold is None:
+        # Bonferroni's bound, which still holds if the nth - 1 excused observations are wrong.
+        threshold = float(-ndtri(ndtr(-SINGLE_THRESHOLD) / (len(data) - nth + 1)))
+    if not 0 < threshold < np.inf:
+        raise InputError(f"threshold must be a positive number, got {threshold}")
+    box, sd = _calibrated_box(problem, bounds), _total_sd(data, discrepancy_sd)
+    settings = len(problem.sites.settings)
+    draws = some_draws(emulator, min(max(affordable(emulator, 20 * samples * settings), 3), 16))
+    width = settings * held_per_point(emulator) + len(data) * (
+        len(draws) + emulator.plan.components
+    )
+
+    def score(unit: np.ndarray) -> np.ndarray:
+        found = [np.empty(0)]
+        for piece in pieces(unit, width):
+            values = dict(zip(box.names, box.points(piece).T, strict=True))
+            found.append(np.sort(implausibility(problem, sd, values, draws))[:, -nth])
+        return np.concatenate(found)
+
+    rng = np.random.default_rng(seed)
+    unit = sobol_points(samples, len(box.free), rng)
+    first = score(unit)
+    inside, scores, share = search(score, unit, first, threshold, rng)
+    kept = scores <= threshold
+    findings = [_judge(share, scores.min(), threshold), *box.judge(emulator)]
+    warn_of(findings)
+    region = _points(box, inside[kept], scores[kept]).assign(share=share, threshold=threshold)
+    return new_result(
+        "history_match",
+        {
+            "region": region,
+            "box": _points(box, unit, first),
+            "observations": problem.to_dataset().assign(total_sd=("observation", sd)),
+            "emulator": emulator.fit,
+        },
+        bounds=box.bounds,
+        priors={},
+        discrepancy=False,
+        nth=nth,
+        seed=seed,
+        findings=findings,
+    )
+
+
+def search(
+    score: Callable[[np.ndarray], np.ndarray],
+    unit: np.ndarray,
+    scores: np.ndarray,
+    threshold: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Distinct points, their scores, and the share of the unit cube under ``threshold``.
+
+    This is subset simulation (Au and Beck 2001), so a minute region is found as well.
+    """
+    count, share, previous = len(unit), 1.0, np.inf
+    for _ in range(MAX_LEVELS):
+        level = np.quantile(scores, KEPT)
+        # Levels that have stopped falling, far above the threshold, will never reach it.
+        if level <= threshold or previous - level < 1e-3 * (level - threshold):
+            break
+        alive = np.flatnonzero(scores <= level)
+        share, previous = share * len(alive) / count, level
+        copies = np.resize(rng.permutation(alive), count)
+        unit, scores = unit[copies], scores[copies]
+        for _ in range(MOVES):
+            # Differences between points have the region's own size and shape, and link its parts.
+            a, b = unit[rng.integers(count, size=(2, count))]
+            moved = unit + (a - b) * np.minimum(10 ** rng.uniform(-1, 0.1, (count, 1)), 1.0)
+            rows = np.flatnonzero(((moved >= 0) & (moved <= 1)).all(axis=1))
+            found = score(moved[rows])
+            good = found <= level
+            unit[rows[good]], scores[rows[good]] = moved[rows[good]], found[good]
+    distinct = np.sort(np.unique(unit, axis=0, return_index=True)[1])
+    return unit[distinct], scores[distinct], share * float((scores <= threshold).mean())
+
+
+def _calibrated_box(problem: Problem, bounds: Bounds | None) -> Box:
+    runs = problem.emulator.runs
+    coordinate = runs.outputs.coordinate
+    # The default priors are uniform between two values, or fixed at one.
+    ends = {name: list(prior.parameters.values()) for name, prior in problem.priors.items()}
+    usual = {k: (v[0], v[-1]) for k, v in ends.items() if k in (*runs.inputs, coordinate)}
+    box = Box.around(problem.emulator, bounds, usual)
+    if coordinate in usual:
+        (low, high), (first, last) = box.bounds[coordinate], usual[coordinate]
+        if low < first or high > last:
+            raise InputError(f"the observed curves span {coordinate} {first:g} to {last:g} only")
+    return box
+
+
+def _total_sd(data: Observations, discrepancy: float | Mapping[str, float]) -> np.ndarray:
+    if np.isnan(data.sd).any():
+        name = data.output[np.isnan(data.sd).argmax()]
+        raise InputError(f"history matching needs the noise of {name}; give noise_sd or {name}_sd")
+    names = data.output.tolist()
+    if not isinstance(discrepancy, Mapping):
+        discrepancy = dict.fromkeys(names, discrepancy)
+    for name, sd in discrepancy.items():
+        if name not in names:
+            raise InputError(f"discrepancy_sd: {name!r} is not among the observed outputs")
+        if not isinstance(sd, Real) or not 0 <= float(sd) < np.inf:
+            raise InputError(f"discrepancy_sd must be a number, zero or more; got {sd!r}")
+    return np.hypot(data.sd, [discrepancy.get(name, 0.0) for name in names])
+
+
+def _points(box: Box, unit: np.ndarray, scores: np.ndarray) -> xr.Dataset:
+    return xr.Dataset(
+        {"x": (("point", "input"), box.points(unit)), "implausibility": ("point", scores)},
+        coords={"input": list(box.names)},
+    )
+
+
+def _judge(share: float, least: float, threshold: float) -> Finding:
+    if share > 0:
+        text = f"{100 * share:.3g}% of the box is not ruled out at implausibility {threshold:.2f}."
+        return Finding("fit", text)
+    return Finding(
+        "fit",
+        f"Every input is ruled out: the least implausibility found is {least:.3g}, "
+        f"against a threshold of {threshold:.2f}.",
+        "Check the observations and their noise, widen the bounds, or allow a discrepancy.",
+    )

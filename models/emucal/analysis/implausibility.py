@@ -1,0 +1,52 @@
+"""How many standard deviations separate each observation from the emulator."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from emucal.calibration.problem import Problem
+from emucal.calibration.response import Response
+from emucal.scores import Mixture
+
+
+def implausibility(
+    problem: Problem, sd: np.ndarray, values: Mapping[str, np.ndarray], draws: list[int | None]
+) -> np.ndarray:
+    """(m, N), given (m,) values of each calibrated input and the observations' own ``sd``."""
+    moments = []
+    for index in draws:
+        response = Response(problem.emulator.draw(index), problem.sites, values)
+        mean, variance, logged = response.mean.copy(), response.variance, response.logged
+        # Back from a lognormal's moments to those of its logarithm.
+        variance[:, logged] = np.log1p(variance[:, logged] / mean[:, logged] ** 2)
+        mean[:, logged] = np.log(mean[:, logged]) - variance[:, logged] / 2
+        moments.append((mean, variance))
+    mixture = Mixture(*np.swapaxes(moments, 0, 1)[..., problem.site_of])
+    mean, variance, logged = mixture.mean, mixture.sd**2, logged[problem.site_of]
+    value = problem.observations.value
+    squares = (value - mean) ** 2 / (variance + sd**2)
+    squares[:, logged] = _log_distance(
+        value[logged], sd[logged], mean[:, logged], variance[:, logged]
+    )
+    return np.sqrt(squares)
+
+
+def _log_distance(
+    value: np.ndarray, sd: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> np.ndarray:
+    """The least ``(value - exp(f))^2 / sd^2 + (f - mean)^2 / variance`` over ``f``.
+
+    Noise is normal on the raw scale and the emulator's error on the log scale. This is the usual
+    squared implausibility where they are small, and also holds where they are not.
+    """
+    seen = np.log(np.maximum(value, 1e-3 * sd))
+    low, high = np.minimum(mean, seen), np.maximum(mean, seen)
+    f, least, variance = np.array([low, high]), np.inf, np.maximum(variance, 1e-30)
+    for _ in range(12):
+        raw = np.exp(np.minimum(f, seen + 100))
+        miss, slope = (value - raw) / sd, raw / sd
+        least = np.minimum(least, (miss**2 + (f - mean) ** 2 / variance).min(axis=0))
+        # Newton's method, without the part of the curvature that can be negative.
+        curvature = 1 + variance * slope * (slope + np.maximum(-miss, 0.0))
+        f = np.clip(f + (variance * slope * miss + mean - f) / curvature, low, high)
+    return np.asarray(least)

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+import emucal as ec
+from emucal.analysis.design import Target, choose_runs
+from emucal.simulators import design, oscillator
+
+QUICK = {"method": "laplace", "draws": 8, "chains": 1, "random_seed": 1}
+
+
+def test_a_latin_hypercube_has_one_run_in_each_slice():
+    bounds = {"a": (-2, 3), "k": (1e-3, 1e7), "g": (9.8, 9.8)}
+    runs = ec.first_design(bounds, 10, log=["k"], random_seed=1)
+    assert sorted(np.floor(2 * runs["a"])) == list(range(-4, 6))
+    assert sorted(np.floor(np.log10(runs["k"]))) == list(range(-3, 7))
+    assert (runs["g"] == 9.8).all()
+    assert runs.equals(ec.first_design(bounds, 10, log=["k"], random_seed=runs.attrs["seed"]))
+    assert ec.plot_design(runs).axes[0].get_yscale() == "log"
+
+
+@pytest.mark.parametrize("method", ["sobol", "halton"])
+def test_a_sequence_can_be_extended(method):
+    short, long = (ec.first_design({"a": (0, 1)}, n, method=method, random_seed=1) for n in (5, 32))
+    assert long[:5].equals(short)
+    assert (np.histogram(long["a"], 8, (0, 1))[0] == 4).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"log": ["a"]}, "log scale"),
+        ({"log": ["b"]}, "no such input"),
+        ({"count": 0}, "count must be"),
+        ({"method": "grid"}, "no design"),
+        ({"bounds": {}}, "no input is free"),
+        ({"bounds": {"a": (0, np.inf)}}, "finite"),
+    ],
+)
+def test_bad_designs_are_refused(options, message):
+    with pytest.raises(ec.InputError, match=message):
+        ec.first_design(**{"bounds": {"a": (0, 1)}, "count": 5} | options)
+
+
+@pytest.mark.parametrize("noisy", [True, False])
+def test_the_choice_equals_brute_force_under_a_large_nugget(noisy):
+    x, places, candidates = (design(count, 2, seed=count) for count in (12, 40, 25))
+    priors = {"beta": 6.0, "nugget": 0.5, "precision": 1.0}
+    model = ec.GP(
+        kernel="squared_exponential", mean="zero", scale=False, noisy=noisy, priors=priors
+    )
+    fit = ec.emulate(ec.read_runs(x, np.sin(5 * x).sum(axis=1)), model, **QUICK)
+
+    def kernel(a, b):
+        return np.exp(-6 * ((a[:, None] - b) ** 2).sum(axis=2))
+
+    def variance(rows):
+        runs = np.vstack([x, candidates[rows]])
+        cross = kernel(runs, places)
+        solved = np.linalg.solve(kernel(runs, runs) + 0.5 * np.eye(len(runs)), cross)
+        return (1 + 0.5 * (not noisy) - (cross * solved).sum(axis=0)).sum()
+
+    best = []
+    for _ in range(5):
+        best.append(min(set(range(25)) - set(best), key=lambda k: variance([*best, k])))
+    target = Target(places, np.ones((1, 1)), np.zeros(40, dtype=int))
+    chosen, left = choose_runs([ec.emulator_of(fit).median], target, candidates, 5)
+    assert chosen == best
+    np.testing.assert_allclose(left, [variance(best[: k + 1]) / variance([]) for k in range(5)])
+
+
+def test_several_outputs_agree_with_the_emulator_s_own_account():
+    x, places, candidates = (design(count, 3, seed=count) for count in (20, 30, 15))
+    model = ec.PCAGP(components=3, shared=False, weights=ec.GP(kernel="matern52", nugget=False))
+    runs = ec.read_runs(x, oscillator(x, np.linspace(0.1, 0.5, 5)))
+    draw = ec.emulator_of(ec.emulate(runs, model, **QUICK)).median
+    target = Target(places, np.arange(10.0).reshape(2, 5), np.arange(30) % 2)
+    chosen, left = choose_runs([draw], target, candidates, 4)
+    state, weights = draw.state(places), target.weights[target.experiment]
+    after = draw.variance_after(state, candidates[chosen])
+    assert left[-1] == pytest.approx(
+        np.vdot(after, weights) / np.vdot(draw.variance(state), weights)
+    )
+
+
+@pytest.fixture(scope="module")
+def holed():
+    """Runs that leave out the middle of x."""
+    x, t = design(40, 2, seed=1).T
+    x, t = x[np.abs(x - 0.5) > 0.25], t[np.abs(x - 0.5) > 0.25]
+    runs = ec.read_runs({"x": x, "t": t, "y": np.sin(7 * x) + np.exp(2 * t)}, inputs=["x", "t"])
+    return ec.emulate(runs, ec.GP(kernel="matern32", nugget=False), **QUICK)
+
+
+def test_an_emulator_s_next_runs_fill_its_hole(holed):
+    runs = ec.next_runs(holed, 3, random_seed=1)
+    assert (np.abs(runs["x"] - 0.5) < 0.25).all()
+    assert runs.attrs["variance_left"][-1] < 0.5
+    assert runs.equals(ec.next_runs(holed, 3, random_seed=1))
+    narrow = ec.next_runs(holed, 50, bounds={"x": (0.7, 1.2)}, random_seed=1)
+    assert narrow["x"].between(0.7, 1.2).all()
+    assert narrow["x"].max() > 1
+    assert not narrow.duplicated().any()
+
+
+@pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
+@pytest.mark.parametrize("stage", ["calibration", "history match"])
+def test_later_stages_aim_at_the_observations(holed, stage):
+    data = {"x": [0.15] * 4, "y": np.sin(1.05) + np.exp(1.6) + np.array([-2, -1, 1, 2]) / 100}
+    if stage == "calibration":
+        priors = {"noise_sd": "HalfNormal(0.03)"}
+        result = ec.calibrate(holed, data, case=2, priors=priors, draws=100, random_seed=1)
+    else:
+        result = ec.history_match(holed, data, noise_sd=0.02, samples=256, random_seed=1)
+    runs = ec.next_runs(result, 2, random_seed=1)
+    assert np.abs(runs - [0.15, 0.8]).max(axis=None) < 0.1
+    assert len(ec.plot_design(runs, result).axes[0].collections) == 3
