@@ -1,0 +1,57 @@
+"""Vecchia's (1988) likelihood for many runs, in blocks.
+
+The first runs are spread over the whole design. Each later block of neighbours is conditioned on
+them alone, ``p(y) = p(first) prod p(first, block) / p(first)``, so the likelihood is a signed sum
+of small exact ones. It sees both the long range and the shortest distances between runs.
+"""
+
+import numpy as np
+
+from emucal.folds import some_rows
+from emucal.gp.exact import Exact, Points, Terms
+from emucal.gp.kernels import Kernel
+from emucal.gp.partition import Partition
+
+# The number of first runs, and of runs in each later block.
+FIRST, BLOCK = 256, 256
+
+
+def vecchia_order(z: np.ndarray, beta: np.ndarray, most: int) -> np.ndarray:
+    """At most ``most`` rows of ``z``, in the order that :class:`Vecchia` expects.
+
+    Whole blocks are left out, never single runs, so that near neighbours stay together.
+    """
+    first = some_rows(len(z), FIRST)
+    rest = np.setdiff1d(np.arange(len(z)), first)
+    # What does not fill a block comes last.
+    whole = some_rows(len(rest), len(rest) // BLOCK * BLOCK)
+    blocks = Partition(z[rest[whole]], beta, BLOCK).blocks if len(whole) else []
+    kept = [rest[whole[blocks[k]]] for k in some_rows(len(blocks), (most - FIRST) // BLOCK)]
+    return np.concatenate([first, *kept, np.delete(rest, whole)])[:most]
+
+
+class Vecchia:
+    """The part of :class:`Exact` that a likelihood needs, for runs in :func:`vecchia_order`."""
+
+    def __init__(
+        self, kernel: Kernel, beta: np.ndarray, points: Points, y: np.ndarray, *, keep: bool = False
+    ) -> None:
+        self.points = points
+        rows, nugget = np.arange(len(y)), np.broadcast_to(points.nugget, len(y))
+        sets = [np.r_[rows[:FIRST], rows[k : k + BLOCK]] for k in rows[FIRST::BLOCK]]
+        self._parts = []
+        for sign, own in [(1 - len(sets), rows[:FIRST]), *((1, own) for own in sets)]:
+            some = Points(points.z[own], points.trend[own], nugget[own])
+            self._parts.append((sign, own, Exact(kernel, beta, some, y[own], keep=keep)))
+        self.terms = Terms(*np.sum([sign * np.array(gp.terms) for sign, _, gp in self._parts], 0))
+
+    def gradient(self, by_log_det: float, by_quadratic: float) -> tuple[np.ndarray, ...]:
+        """Gradients in ``z``, ``beta`` and each run's nugget, of a function of :attr:`terms`."""
+        count, inputs = self.points.z.shape
+        by_z, by_beta, by_nugget = np.zeros((count, inputs)), np.zeros(inputs), np.zeros(count)
+        for sign, rows, gp in self._parts:
+            parts = gp.gradient(sign * by_log_det, sign * by_quadratic)
+            by_z[rows] += parts[0]
+            by_beta += parts[1]
+            by_nugget[rows] += parts[2]
+        return by_z, by_beta, by_nugget
