@@ -8,6 +8,7 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from emucal.calibration.checks import check_fit, judge_fit, judge_information, judge_range
+from emucal.calibration.compare import side_by_side
 from emucal.calibration.experiments import read_experiments
 from emucal.calibration.likelihood import Case, Likelihood
 from emucal.calibration.problem import Problem, pose, problem_of
@@ -74,9 +75,7 @@ def calibrate(
         ``posterior`` has one variable for each unknown. The emulator is carried along.
     """
     problem = read_problem(fit, observations, priors, noise_sd, noise_covariance, discrepancy)
-    result = solve(problem, case, draws, chains, seed_of(random_seed), progressbar)
-    warn_of(findings_of(result))
-    return result
+    return solve_cases(problem, [case], draws, chains, random_seed, progressbar)
 
 
 def read_problem(
@@ -100,12 +99,27 @@ def as_case(case: Any) -> Case:
     raise InputError(f"no case {case!r}; expected one of {', '.join(map(str, CASES))}")
 
 
-def solve(
-    problem: Problem, case: Case, draws: int, chains: int, seed: int, progressbar: bool
+def solve_cases(
+    problem: Problem,
+    cases: Sequence[Case],
+    draws: int,
+    chains: int,
+    random_seed: int | None,
+    progressbar: bool,
 ) -> xr.DataTree:
-    case = as_case(case)
+    """A calibration for one case, or a comparison for several. Failures become warnings."""
+    cases, seed = list(dict.fromkeys(map(as_case, cases))), seed_of(random_seed)
     if draws < 10 or chains < 1:
         raise InputError(f"expected at least 10 draws and 1 chain, got {draws} and {chains}")
+    results = [_solve(problem, case, draws, chains, seed, progressbar) for case in cases]
+    result = results[0] if len(results) == 1 else side_by_side(results)
+    warn_of(findings_of(result))
+    return result
+
+
+def _solve(
+    problem: Problem, case: Case, draws: int, chains: int, seed: int, progressbar: bool
+) -> xr.DataTree:
     # Only now, so that bad input is refused without the seconds that importing PyMC takes.
     from emucal.calibration.step_b import sample_step_b
 
@@ -168,40 +182,12 @@ def compare_cases(
     Returns
     -------
     DataTree
-        ``summary`` sets the posteriors side by side; ``case_1`` and so on are the calibrations.
+        ``case_1`` and so on are the calibrations; :func:`emucal.summary` sets them side by side.
     """
-    problem, seed = read_problem(fit, observations, **options), seed_of(random_seed)
-    results = [
-        solve(problem, case, draws, chains, seed, progressbar) for case in map(as_case, cases)
-    ]
-    compared = side_by_side(results)
-    warn_of(findings_of(compared))
-    return compared
-
-
-def side_by_side(results: Sequence[xr.DataTree]) -> xr.DataTree:
-    """One result that holds calibrations of the same unknowns."""
-    cases = [str(settings_of(result)["case"]) for result in results]
-    tables = [summary(result) for result in results]
-    if len(set(cases)) < len(cases) or len({tuple(t["parameter"].values) for t in tables}) != 1:
-        raise InputError("a comparison needs different cases of the same parameters")
-    groups = {f"case_{case}": result for case, result in zip(cases, results, strict=True)}
-    groups["summary"] = xr.concat(tables, "case").assign_coords(case=cases)
-    findings = [
-        finding._replace(text=f"Case {case}: {finding.text}")
-        for case, result in zip(cases, results, strict=True)
-        for finding in findings_of(result)
-    ]
-    return new_result("comparison", groups, cases=cases, findings=findings)
-
-
-def summary(result: xr.DataTree) -> xr.Dataset:
-    """The mean, sd and central 95% interval of each scalar in ``posterior``."""
-    scalars = {name: v for name, v in result["posterior"].data_vars.items() if v.ndim == 2}
-    draws = np.array([variable.values.ravel() for variable in scalars.values()])
-    lower, upper = np.quantile(draws, [0.025, 0.975], axis=1)
-    found = {"mean": draws.mean(axis=1), "sd": draws.std(axis=1), "lower": lower, "upper": upper}
-    return xr.Dataset({k: ("parameter", v) for k, v in found.items()}, {"parameter": list(scalars)})
+    problem = read_problem(fit, observations, **options)
+    if len(cases) < 2:
+        raise InputError("a comparison needs at least two cases")
+    return solve_cases(problem, cases, draws, chains, random_seed, progressbar)
 
 
 def calibration_model(result: Result) -> Any:

@@ -66,7 +66,7 @@ def predict(
     emulator.scaling.check(x)
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, got {level}")
-    outputs, places = _places(emulator.runs.outputs, at)
+    outputs, places = outputs_at(emulator.runs.outputs, at)
     values = len(x) * len(outputs)
     if values * max(samples, 1) > MAX_VALUES:
         raise InputError(f"too much to predict at once: the limit is {MAX_VALUES:,} values")
@@ -113,7 +113,8 @@ def warn_outside(emulator: Emulator, x: np.ndarray) -> None:
         warnings.warn(f"{message}; the emulator extrapolates there.", EmucalWarning, stacklevel=3)
 
 
-def _places(outputs: Outputs, at: Sequence[float] | None) -> tuple[Outputs, Places | None]:
+def outputs_at(outputs: Outputs, at: Sequence[float] | None) -> tuple[Outputs, Places | None]:
+    """Every curve at the positions ``at``, or the outputs as they are."""
     if at is None:
         return outputs, None
     positions = np.unique(np.asarray(at, dtype=float))

@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from matplotlib.figure import Figure
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#777777"
+
+type Units = Mapping[str, str] | None
 
 
 def figure(
@@ -34,3 +37,15 @@ def panels(count: int, *, across: int = 3, **options: Any) -> tuple[Figure, np.n
 def plain(name: object) -> str:
     """A user's name as text that matplotlib will not read as mathematics."""
     return str(name).replace("$", r"\$")
+
+
+def label(name: object, units: Units) -> str:
+    unit = (units or {}).get(str(name))
+    return plain(f"{name} [{unit}]" if unit else name)
+
+
+def name_axes(axis: Any, x: object, y: object, units: Units) -> None:
+    """Label both axes. Magnitudes run bright side up."""
+    axis.set(xlabel=label(x, units), ylabel=label(y, units))
+    if (units or {}).get(str(y)) == "mag":
+        axis.yaxis.set_inverted(True)

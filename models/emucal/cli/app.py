@@ -1,0 +1,86 @@
+"""The Typer application, and the options and printing that its commands share.
+
+A module in this package adds its commands with ``@app.command()``.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from emucal.errors import InputError
+
+app = typer.Typer(
+    help="Emulate a simulator with Gaussian processes, and calibrate it against observations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Output = Annotated[Path, typer.Option("-o", "--output", help="The file to write.")]
+Fit = Annotated[Path, typer.Argument(help="The result of `emucal emulate`.")]
+Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same result.")]
+Ignore = Annotated[list[str] | None, typer.Option(help="Columns to leave out: a,b.")]
+Priors = Annotated[
+    list[str] | None, typer.Option("--prior", help="Such as 'a=Normal(0.5,0.3)'; repeatable.")
+]
+
+
+def names(given: list[str] | str | None) -> list[str]:
+    """Names from an option that takes commas, and may be repeated."""
+    text = given if isinstance(given, str) else ",".join(given or [])
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def numbers(given: str | None, option: str) -> list[float] | None:
+    try:
+        return None if given is None else [float(text) for text in names(given)]
+    except ValueError:
+        raise InputError(f"{option} takes numbers with commas between, got {given!r}") from None
+
+
+def pairs(given: list[str] | None, option: str) -> dict[str, str]:
+    """A repeated ``name=value`` option."""
+    found = {}
+    for text in given or []:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value) or ("(" in name and ")" not in name):
+            raise InputError(f"{option} takes name=value, got {text!r}")
+        if name in found:
+            raise InputError(f"{option} names {name} twice")
+        found[name] = value
+    return found
+
+
+def check_output(output: Path, *sources: Path | None) -> None:
+    """Refuse, before any work, a destination that cannot be written or that holds an input."""
+    from emucal.storage import check_writable
+
+    check_writable(output)
+    if any(source and source.resolve() == output.resolve() for source in sources):
+        raise InputError(f"{output}: is also an input; writing to it would lose it")
+
+
+def show_table(table: Any) -> None:
+    """Print a DataFrame."""
+    typer.echo(table.to_string(float_format="{:.4g}".format))
+
+
+def show_findings(result: Any) -> None:
+    """Print what went well. Failures have already been printed, as warnings."""
+    from emucal.findings import findings_of
+
+    for finding in findings_of(result):
+        if finding.ok:
+            typer.echo(finding.text)
+
+
+def write_long(found: Any, output: Path) -> None:
+    """Write a Dataset of predictions as CSV, one line for each predicted value."""
+    from emucal.tables import write_csv
+
+    table = found.to_dataframe(found["mean"].dims).dropna(subset="mean").reset_index()
+    write_csv(table, output)
+    typer.echo(f"Wrote {len(table)} predictions to {output}")

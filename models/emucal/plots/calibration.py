@@ -1,0 +1,123 @@
+"""Figures of calibrations."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+from arviz_stats.base import array_stats
+from matplotlib.figure import Figure
+
+from emucal.calibration.problem import problem_of
+from emucal.calibration.system import predict_system
+from emucal.plots.style import GREY, PALETTE, Units, figure, label, name_axes, panels, plain
+from emucal.storage import Result, load, settings_of
+
+MAX_PANELS = 12
+DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+
+
+def plot_densities(
+    draws: Mapping[str, Mapping[str, np.ndarray]],
+    *,
+    truth: Mapping[str, float] | None = None,
+    units: Units = None,
+) -> Figure:
+    """One panel for each parameter, with a density for each named set of draws."""
+    names = list(next(iter(draws.values())))[:MAX_PANELS]
+    made, axes = panels(len(names))
+    for axis, name in zip(axes, names, strict=True):
+        for k, (title, values) in enumerate(draws.items()):
+            grid, density, _ = array_stats.kde(np.ravel(values[name]))
+            axis.plot(grid, density, label=plain(title), linestyle=DASHES[k % len(DASHES)])
+        if truth and name in truth:
+            axis.axvline(truth[name], color=GREY, label="truth")
+        axis.set(xlabel=label(name, units), ylabel="posterior density", yticks=[], ylim=(0, None))
+    axes[0].legend(frameon=False, fontsize="small")
+    return made
+
+
+def plot_cases(
+    result: Result, *, truth: Mapping[str, float] | None = None, units: Units = None
+) -> Figure:
+    """The posteriors of :func:`emucal.compare_cases`, overlaid."""
+    result = load(result, stage="comparison")
+    draws = {
+        f"case {case}": {k: v.values for k, v in result[f"case_{case}/posterior"].data_vars.items()}
+        for case in settings_of(result)["cases"]
+    }
+    return plot_densities(draws, truth=truth, units=units)
+
+
+def plot_fit(result: Result, *, units: Units = None) -> Figure:
+    """Observations against their posterior predictive distribution, and the residuals."""
+    result = load(result, stage="calibration")
+    problem = problem_of(result)
+    seen, sites = problem.observations, problem.sites
+    replicates = result["posterior_predictive/value"].values[0]
+    centre, sd = replicates.mean(axis=0), replicates.std(axis=0)
+    across, title = np.arange(len(seen)), "observation"
+    if seen.position is not None:
+        across, title = seen.position, str(problem.emulator.runs.outputs.coordinate)
+    elif len(sites.settings) > 1:
+        title = max(seen.controls, key=lambda name: len(np.unique(seen.controls[name])))
+        across = seen.controls[title]
+    made, [[values, residuals]] = figure(1, 2, size=(5, 3))
+    values.errorbar(
+        across, centre, 1.96 * sd, linestyle="none", color=PALETTE[5], label="95% predictive"
+    )
+    values.plot(across, seen.value, ".", color="black", label="observed", zorder=3)
+    values.legend(frameon=False)
+    residuals.plot(across, (seen.value - centre) / sd, ".")
+    residuals.axhspan(-1.96, 1.96, color=GREY, alpha=0.15, linewidth=0)
+    residuals.set(xlabel=label(title, units), ylabel="residual, in predictive sds")
+    series = sites.series_name
+    kinds = {(units or {}).get(name, "") for name in series.tolist()}
+    what = series[0] if len(set(series)) == 1 else "value"
+    name_axes(values, title, what, {**(units or {}), what: kinds.pop() * (len(kinds) == 0)})
+    if title == "observation" and len(seen) <= 16:
+        for axis in (values, residuals):
+            axis.set_xticks(across, map(plain, seen.output), rotation=90 * (len(seen) > 6))
+    return made
+
+
+def plot_system(result: Result, *, units: Units = None) -> Figure:
+    """The calibrated simulator, the real system and their difference, along one axis.
+
+    That is the curve's coordinate or else the most varied control, at the first observation.
+    """
+    result = load(result, stage="calibration")
+    problem = problem_of(result)
+    seen, coordinate = problem.observations, problem.emulator.runs.outputs.coordinate
+    swept = None
+    if seen.controls and coordinate is None:
+        swept = max(seen.controls, key=lambda name: len(np.unique(seen.controls[name])))
+    here, controls = np.ones(len(seen), dtype=bool), {}
+    for name, values in seen.controls.items():
+        grid = np.linspace(values.min(), values.max(), 60)
+        controls[name] = grid if name == swept else np.full(60 if swept else 1, values[0])
+        here &= (name == swept) | (values == values[0])
+    found = predict_system(result, controls or None, draws=60)
+    what = str(seen.output[0])
+    if swept or coordinate:
+        here &= seen.output == what
+        found = found.sel(output=what).squeeze()
+        across = controls[swept] if swept else found[coordinate].values
+        where = seen.controls[swept] if swept else seen.position
+    else:
+        names, what = found["output"].values.tolist(), "value"
+        found, across = found.squeeze("row"), np.arange(len(names))
+        where = np.array([names.index(name) for name in seen.output])
+    made, [[both, gap]] = figure(1, 2, size=(5, 3))
+    for axis, part, colour in zip(
+        (both, both, gap), ("simulator", "system", "discrepancy"), PALETTE, strict=False
+    ):
+        curve: xr.Dataset = found.sel(part=part)
+        axis.fill_between(across, curve["lower"], curve["upper"], color=colour, alpha=0.25, lw=0)
+        axis.plot(across, curve["mean"], color=colour, label=part)
+    if where is not None:
+        both.plot(where[here], seen.value[here], ".", color="black", label="observed")
+    both.legend(frameon=False)
+    gap.axhline(0, color=GREY, linewidth=0.8)
+    name_axes(both, swept or coordinate or "output", what, units)
+    gap.set(xlabel=both.get_xlabel(), ylabel=f"discrepancy in {label(what, units)}")
+    return made

@@ -1,0 +1,77 @@
+"""ArviZ's plots of draws, as plain figures."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from emucal.plots.style import PALETTE, Units, label
+
+MAX_VARIABLES = 9
+MAX_PAIRS = 6
+
+
+def scalars(group: xr.DataTree, units: Units = None) -> xr.Dataset:
+    """A group's draws as one variable for each number that varies, named for display."""
+    found = {}
+    for name, variable in group.data_vars.items():
+        own = variable.dims[2:]
+        for index in np.ndindex(variable.shape[2:]):
+            values = variable.values[(..., *index)]
+            where = ", ".join(str(variable[d].values[k]) for d, k in zip(own, index, strict=True))
+            if np.ptp(values) > 0:
+                found[f"{name}[{where}]" if own else str(name)] = (("chain", "draw"), values)
+    coords = {dim: group[dim].values for dim in ("chain", "draw")}
+    return xr.Dataset({label(name, units): values for name, values in found.items()}, coords)
+
+
+def _draw(
+    kind: str, groups: dict[str, xr.Dataset], size: tuple[float, float], **options: Any
+) -> Figure:
+    import arviz_plots
+    from matplotlib import cycler, pyplot
+
+    plot = getattr(arviz_plots, f"plot_{kind}")
+    with pyplot.rc_context({"axes.prop_cycle": cycler(color=PALETTE)}), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        layout = {"figsize": size, "layout": "constrained"}
+        tree = xr.DataTree.from_dict(groups)
+        made = (
+            plot(tree, backend="matplotlib", figure_kwargs=layout, **options).viz["figure"].item()
+        )
+    pyplot.close(made)
+    return made
+
+
+def _first(draws: xr.Dataset, most: int) -> xr.Dataset:
+    return draws[list(draws.data_vars)[:most]]
+
+
+def _grid(kind: str, **groups: xr.Dataset) -> Figure:
+    groups = {name: _first(draws, MAX_VARIABLES) for name, draws in groups.items()}
+    count = len(groups["posterior"].data_vars)
+    return _draw(kind, groups, (3.6 * min(count, 3), 2.2 * -(-count // 3)), col_wrap=3)
+
+
+def plot_trace(posterior: xr.Dataset) -> Figure:
+    return _grid("trace", posterior=posterior)
+
+
+def plot_rank(posterior: xr.Dataset) -> Figure:
+    return _grid("rank", posterior=posterior)
+
+
+def plot_prior_posterior(prior: xr.Dataset, posterior: xr.Dataset) -> Figure:
+    return _grid("prior_posterior", prior=prior, posterior=posterior)
+
+
+def plot_pair(posterior: xr.Dataset) -> Figure:
+    shown = _first(posterior, MAX_PAIRS).thin(draw=max(posterior.sizes["draw"] // 400, 1))
+    side = 1 + 1.7 * len(shown.data_vars)
+    return _draw("pair", {"posterior": shown}, (side, side), visuals={"scatter": {"size": 4}})
+
+
+def plot_energy(statistics: xr.Dataset) -> Figure:
+    return _draw("energy", {"sample_stats": statistics}, (7.2, 2.6))

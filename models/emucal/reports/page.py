@@ -1,0 +1,58 @@
+"""Turn findings and sections into one self-contained HTML file."""
+
+import base64
+import io
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+from PIL import Image
+
+from emucal.findings import QUESTIONS, Finding
+from emucal.storage import atomic
+
+MAX_ROWS = 40
+
+
+@dataclass(frozen=True)
+class Section:
+    """Plain text, a table (its index is shown), and figures with their captions."""
+
+    title: str
+    text: str = ""
+    table: pd.DataFrame | None = None
+    figures: Sequence[tuple[str, Figure]] = ()
+
+
+def png(figure: Figure) -> bytes:
+    """The figure with a small palette, which a plot hardly needs more than."""
+    full, small = io.BytesIO(), io.BytesIO()
+    figure.savefig(full, format="png", dpi=90, pil_kwargs={"compress_level": 0})
+    image = Image.open(full).convert("RGB")
+    image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(small, "png")
+    return small.getvalue()
+
+
+def write_page(
+    path: str | os.PathLike[str],
+    title: str,
+    findings: Sequence[Finding],
+    sections: Sequence[Section],
+    footer: str = "",
+) -> None:
+    environment = Environment(loader=PackageLoader("emucal.reports", "."), autoescape=True)
+    environment.filters["png"] = lambda figure: base64.b64encode(png(figure)).decode()
+    environment.filters["cell"] = lambda x: f"{x:.4g}" if isinstance(x, float) else x
+    verdict = {
+        question: answers
+        for key, question in QUESTIONS.items()
+        if (answers := [finding for finding in dict.fromkeys(findings) if finding.question == key])
+    }
+    page = environment.get_template("page.html").render(
+        title=title, verdict=verdict, sections=sections, footer=footer, max_rows=MAX_ROWS
+    )
+    with atomic(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")

@@ -1,0 +1,100 @@
+"""What the report shows of each stage."""
+
+import arviz_stats
+import pandas as pd
+import xarray as xr
+
+from emucal.analysis.validation import score_table
+from emucal.calibration.calibrate import CASES, as_case
+from emucal.calibration.compare import summary
+from emucal.calibration.problem import problem_of
+from emucal.emulators.describe import describe
+from emucal.emulators.emulator import emulator_of
+from emucal.plots import calibration, chains, validation
+from emucal.plots.style import Units
+from emucal.reports.page import MAX_ROWS, Section
+from emucal.storage import settings_of
+
+
+def summary_table(posterior: xr.Dataset) -> pd.DataFrame:
+    """ArviZ's summary of the first variables, with central 95% intervals."""
+    shown = posterior[list(posterior.data_vars)[: MAX_ROWS + 1]]
+    table = arviz_stats.summary(shown, ci_prob=0.95, ci_kind="eti", round_to="none")
+    return pd.DataFrame(table).rename(index=lambda name: name.replace(r"\$", "$"))
+
+
+def emulator_sections(fit: xr.DataTree, units: Units) -> list[Section]:
+    emulator, posterior = emulator_of(fit), chains.scalars(fit["posterior"])
+    figures = []
+    if emulator.runs.outputs.coordinate is not None:
+        figures.append(("The simulator's runs.", validation.plot_runs(fit, units=units)))
+    sections = [Section("Emulator", describe(emulator), figures=figures)]
+    if not posterior.data_vars:
+        return sections
+    figures = []
+    if "sample_stats" in fit:
+        statistics = fit["sample_stats"].to_dataset()
+        figures = [
+            ("Traces: the chains should overlap.", chains.plot_trace(posterior)),
+            ("Ranks: each chain's line should stay near zero.", chains.plot_rank(posterior)),
+        ]
+        if "energy" in statistics:
+            first = statistics.isel(component=0, missing_dims="ignore", drop=True)
+            figures.append(("Energy: the two should match.", chains.plot_energy(first)))
+    text = (
+        "beta is an inverse squared length scale: near zero, that input hardly matters. "
+        "precision is one over the GP's variance."
+    )
+    return [*sections, Section("Step A: hyperparameters", text, summary_table(posterior), figures)]
+
+
+def validation_sections(result: xr.DataTree, units: Units) -> list[Section]:
+    caption = "Points should follow the grey lines. Add runs where the errors are largest."
+    figures = [(caption, validation.plot_validation(result, units=units))]
+    if result["predictions/mean"].ndim > 2:
+        figures.append(("Along the curves.", validation.plot_curve_errors(result, units=units)))
+    return [
+        Section(f"Validation by {settings_of(result)['method']}", "", score_table(result), figures)
+    ]
+
+
+def calibration_sections(result: xr.DataTree, units: Units) -> list[Section]:
+    settings, problem = settings_of(result), problem_of(result)
+    posterior = chains.scalars(result["posterior"], units)
+    prior = chains.scalars(result["prior"], units)[list(posterior.data_vars)]
+    case = settings["case"]
+    text = (
+        f"Case {case}: {CASES[as_case(case)]}. {len(problem.observations)} observations. Priors: "
+        + "; ".join(f"{name} ~ {prior}" for name, prior in problem.priors.items())
+        + "."
+    )
+    figures = [("Priors and posteriors.", chains.plot_prior_posterior(prior, posterior))]
+    if len(posterior.data_vars) > 1:
+        figures.append(("Pairs of parameters.", chains.plot_pair(posterior)))
+    if case in (1, 2):
+        figures.append(("Traces of independent samplers.", chains.plot_trace(posterior)))
+        figures.append(("Ranks: each line should stay near zero.", chains.plot_rank(posterior)))
+    else:
+        caption = "Traces. Each block of draws belongs to one draw from Step A."
+        figures.append((caption, chains.plot_trace(posterior)))
+    fit = [("The posterior predictive check.", calibration.plot_fit(result, units=units))]
+    if problem.discrepancy:
+        caption = "The simulator and the real system, with 95% intervals."
+        fit.append((caption, calibration.plot_system(result, units=units)))
+    return [
+        Section("Step B: posterior", text, summary_table(posterior), figures),
+        Section("Fit to the observations", figures=fit),
+    ]
+
+
+def comparison_sections(result: xr.DataTree, units: Units) -> list[Section]:
+    cases, truth = settings_of(result)["cases"], settings_of(result).get("truth")
+    table = summary(result)
+    table.index = [f"{name}, case {case}" for name, case in table.index]
+    text = " ".join(f"Case {case}: {CASES[as_case(case)]}." for case in cases)
+    figure = calibration.plot_cases(result, truth=truth, units=units)
+    main = result[f"case_{'3' if '3' in cases else cases[-1]}"]
+    return [
+        Section("The cases compared", text, table, [("Posterior densities.", figure)]),
+        *calibration_sections(main, units),
+    ]
