@@ -1,0 +1,25 @@
+"""The command that runs a study file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from emucal.cli.app import app, show_table
+
+
+@app.command()
+def run(
+    study: Annotated[Path, Argument(help="A TOML file that declares the whole study.")],
+    folder: Annotated[
+        Path | None, Option("-o", "--output", help="The folder; by default STUDY-results.")
+    ] = None,
+) -> None:
+    """Run a study file, reusing every stage that has not changed."""
+    import emucal as ec
+
+    for name, result in ec.run_study(study, folder, say=typer.echo).items():
+        if name != "emulator":
+            typer.echo(f"\n{name}")
+            show_table((ec.score_table if name.startswith("validation") else ec.summary)(result))

@@ -1,0 +1,1 @@
+"""Whole studies, declared in one file and rerun only where they changed."""

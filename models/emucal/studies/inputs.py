@@ -1,0 +1,126 @@
+"""Read and check all of a study's data before any of its long work. Nothing here needs PyMC."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from emucal.calibration.experiments import read_experiments
+from emucal.calibration.problem import pose
+from emucal.emulators.emulator import Emulator
+from emucal.emulators.scaling import Scaling
+from emucal.errors import InputError
+from emucal.stellar.grid import BUNDLED, read_grid
+from emucal.stellar.grid_runs import grid_runs
+from emucal.studies.schema import Calibration, Isochrones, RunsSource, Study, Validation
+from emucal.tables import Runs, read_covariance, read_like, read_observations, read_runs
+
+
+class Given(NamedTuple):
+    """The data that one stage takes, as keyword arguments, and each of its files' SHA-256."""
+
+    data: dict[str, Any]
+    checksums: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    emulator: Given
+    validation: dict[str, Given]
+    calibration: dict[str, Given]
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        stages = [self.emulator, *self.validation.values(), *self.calibration.values()]
+        return {name: digest for given in stages for name, digest in given.checksums.items()}
+
+
+class _Files:
+    """Finds files from the study's folder, and notes the checksum of each."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.checksums: dict[str, str] = {}
+
+    def find(self, name: str | None) -> Path | None:
+        return None if name is None else self.note(name, self.folder / name)
+
+    def note(self, name: str, path: Path) -> Path:
+        if not path.is_file():
+            raise InputError(f"{path}: no such file; paths start from the study file's folder")
+        with path.open("rb") as stream:
+            self.checksums[name] = hashlib.file_digest(stream, "sha256").hexdigest()
+        return path
+
+
+class _Unfitted(Emulator):
+    """Posing a calibration needs only the runs, so its faults can be found before Step A."""
+
+    def __init__(self, runs: Runs) -> None:
+        self.runs = runs
+
+
+@contextmanager
+def within(table: str) -> Iterator[None]:
+    """Say which of the study's tables an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"[{table}] {error}") from None
+
+
+def read_inputs(study: Study, folder: Path) -> Inputs:
+    with within("runs"):
+        files = _Files(folder)
+        runs = _runs(study.runs, files)
+    with within("emulator"):
+        scaling = Scaling.of(runs, scale=True, log=tuple(study.emulator.log))
+    found = Inputs(Given({"runs": runs}, files.checksums), {}, {})
+    for name, validation in study.validation.items():
+        with within(f"validation.{name}"):
+            found.validation[name] = _validation(validation, runs, scaling, _Files(folder))
+    for name, calibration in study.calibration.items():
+        with within(f"calibration.{name}"):
+            found.calibration[name] = _calibration(calibration, runs, _Files(folder))
+    return found
+
+
+def _runs(source: RunsSource, files: _Files) -> Runs:
+    if source.isochrones:
+        return _isochrones(source.isochrones, files)
+    options = source.model_dump(exclude={"file", "outputs_file", "isochrones"})
+    return read_runs(files.find(source.file), files.find(source.outputs_file), **options)
+
+
+def _isochrones(wanted: Isochrones, files: _Files) -> Runs:
+    files.note(BUNDLED.name, BUNDLED)
+    spans = {name: span for name, span in wanted if name != "outputs"}
+    slices = {name: slice(span.first, span.last, span.every) for name, span in spans.items()}
+    return grid_runs(read_grid(), wanted.outputs, **slices)
+
+
+def _validation(spec: Validation, runs: Runs, scaling: Scaling, files: _Files) -> Given:
+    if spec.folds and spec.folds > len(runs):
+        raise InputError(f"{spec.folds} folds are more than the {len(runs)} runs")
+    if (source := spec.test) is None:
+        return Given({}, {})
+    table = _isochrones(source.isochrones, files) if source.isochrones else files.find(source.file)
+    test = read_like(table, runs, files.find(source.outputs_file), failed=source.failed)
+    scaling.check(test.x)
+    return Given({"test": test}, files.checksums)
+
+
+def _calibration(spec: Calibration, runs: Runs, files: _Files) -> Given:
+    experiments = [
+        read_observations(files.find(own.file), runs, **own.model_dump(exclude={"file"}))
+        for own in spec.observations
+    ]
+    seen, labels = read_experiments(experiments, runs, spec.noise_sd)
+    path = files.find(spec.noise_covariance)
+    covariance = None if path is None else read_covariance(path, len(seen))
+    problem = pose(_Unfitted(runs), seen, labels, spec.priors, covariance, spec.discrepancy)
+    if unknown := sorted(spec.truth.keys() - set(problem.free)):
+        raise InputError(f"truth of {unknown[0]}: the parameters are {', '.join(problem.free)}")
+    return Given({"observations": experiments, "noise_covariance": covariance}, files.checksums)

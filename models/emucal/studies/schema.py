@@ -1,0 +1,189 @@
+"""What a study file may say. Options have the names that the Python functions give them."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    StringConstraints,
+    model_validator,
+)
+
+from emucal.calibration.calibrate import as_case
+from emucal.emulators.specs import GP, PCAGP, DeepGP, Sampler
+from emucal.errors import InputError
+from emucal.priors import PriorLike
+from emucal.spec import Spec
+
+MAX_BYTES = 1_000_000
+MODELS = {"gp": GP, "pca": PCAGP, "deep": DeepGP}
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list) else [given]
+
+
+def _named_file(given: Any) -> Any:
+    return {"file": given} if isinstance(given, str) else given
+
+
+def _model(given: Any) -> Any:
+    """A table is read by the one specification that its ``kind`` names, for a clear error."""
+    if not isinstance(given, dict):
+        return given
+    if str(given.get("kind")) not in MODELS:
+        raise InputError(f"needs a kind, one of {', '.join(MODELS)}; its keys are {list(given)}")
+    return MODELS[given["kind"]](**given)
+
+
+def _distinct[T](named: dict[str, T]) -> dict[str, T]:
+    if len({name.lower() for name in named}) < len(named):
+        raise InputError("names become file names, so they must differ in more than case")
+    return named
+
+
+type Several[T] = Annotated[list[T], BeforeValidator(_listed)]
+type Noise = FiniteFloat | dict[str, FiniteFloat] | None
+type Named[T] = Annotated[
+    dict[Annotated[str, StringConstraints(pattern=r"^[\w-]{1,60}$")], T], AfterValidator(_distinct)
+]
+
+
+class Span(Spec):
+    """Part of a grid's axis, with both ends, taking one value in ``every``."""
+
+    first: FiniteFloat | None = None
+    last: FiniteFloat | None = None
+    every: int = Field(default=1, ge=1)
+
+
+class Isochrones(Spec):
+    """Runs from the bundled grid; see :func:`emucal.stellar.grid_runs.grid_runs`."""
+
+    outputs: Several[str]
+    feh: Span = Span()
+    log_age: Span = Span()
+    eep: Span = Span()
+
+
+class Source(Spec):
+    """Further runs: one table, one of inputs and one of outputs, or the bundled isochrones."""
+
+    file: str | None = None
+    outputs_file: str | None = None
+    failed: Several[str | float] | None = None
+    isochrones: Isochrones | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.isochrones is None and self.file is None:
+            raise InputError("needs a file, or isochrones")
+        if self.isochrones and (others := sorted(self.model_fields_set - {"isochrones"})):
+            raise InputError(f"{others[0]} is for tables, and does not go with isochrones")
+        return self
+
+
+class RunsSource(Source):
+    """The runs to emulate; see :func:`emucal.read_runs`."""
+
+    inputs: Several[str] | None = None
+    outputs: Several[str] | None = None
+    coordinate: str | None = None
+    ignore: Several[str] = Field(default_factory=list)
+
+
+class Emulation(Sampler):
+    """See :func:`emucal.emulate`."""
+
+    model: Annotated[
+        GP | DeepGP | PCAGP | Literal["gp", "pca", "deep", "poster"] | None, BeforeValidator(_model)
+    ] = None
+    log: Several[str] = Field(default_factory=list)
+
+
+class Validation(Spec):
+    """See :func:`emucal.validate`."""
+
+    test: Annotated[Source | None, BeforeValidator(_named_file)] = None
+    exact: bool = False
+    folds: int | None = Field(default=None, ge=2)
+
+    @model_validator(mode="after")
+    def _one_method(self) -> Self:
+        if (self.test is not None) + self.exact + (self.folds is not None) > 1:
+            raise InputError("takes only one of test, exact and folds; add a validation for each")
+        return self
+
+
+class Experiment(Spec):
+    """See :func:`emucal.read_observations`."""
+
+    file: str
+    ignore: Several[str] = Field(default_factory=list)
+    rename: dict[str, str] = Field(default_factory=dict)
+    noise_sd: Noise = None
+
+
+class Calibration(Spec):
+    """See :func:`emucal.calibrate`. ``truth`` is marked where the cases are compared."""
+
+    observations: Several[Annotated[Experiment, BeforeValidator(_named_file)]] = Field(min_length=1)
+    cases: Several[Annotated[Any, BeforeValidator(as_case)]] = Field(default=[3], min_length=1)
+    priors: dict[str, PriorLike] = Field(default_factory=dict)
+    noise_sd: Noise = None
+    noise_covariance: str | None = None
+    discrepancy: bool = False
+    draws: int = Field(default=1000, ge=10)
+    chains: int = Field(default=4, ge=1)
+    truth: dict[str, FiniteFloat] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        if len(set(self.cases)) < len(self.cases):
+            raise InputError("cases has the same case twice")
+        if self.truth and len(self.cases) == 1:
+            raise InputError("truth is shown in a comparison, which needs at least two cases")
+        return self
+
+
+class Report(Spec):
+    """See :func:`emucal.report`."""
+
+    title: str | None = None
+    units: dict[str, str] = Field(default_factory=dict)
+
+
+class Study(Spec):
+    # A fixed default, so that a study without a seed also gives the same result everywhere.
+    seed: int = Field(default=0, ge=0)
+    runs: RunsSource
+    emulator: Emulation = Emulation()
+    validation: Named[Validation] = Field(default={"default": Validation()}, min_length=1)
+    calibration: Named[Calibration] = Field(default_factory=dict)
+    report: Report = Report()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tables_have_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for stage in ("validation", "calibration"):
+            for key, value in given[stage].items() if isinstance(given.get(stage), dict) else ():
+                if not isinstance(value, dict):
+                    raise InputError(f"{stage}.{key} belongs in a table [{stage}.NAME]")
+        return given
+
+
+def read_study(path: Path) -> Study:
+    if not path.is_file():
+        raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'no such file'}")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path}: a study file may hold at most {MAX_BYTES:,} bytes")
+    try:
+        return Study(**tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: is not TOML in UTF-8: {error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {str(error).removeprefix('Study: ')}") from None
