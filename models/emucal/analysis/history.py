@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
-from emucal.analysis.box import Bounds, Box, check_count, sobol_points
+from emucal.analysis.box import Bounds, Box, check_count, ranges, sobol_points
 from emucal.analysis.effort import affordable, held_per_point, pieces, some_draws
 from emucal.analysis.implausibility import implausibility
 from emucal.calibration.calibrate import read_problem
-from emucal.calibration.problem import Problem
+from emucal.calibration.problem import Problem, common_range
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.findings import Finding, warn_of
@@ -151,11 +151,10 @@ def search(
 
 
 def _calibrated_box(problem: Problem, bounds: Bounds | None) -> Box:
-    runs = problem.emulator.runs
-    coordinate = runs.outputs.coordinate
-    # The default priors are uniform between two values, or fixed at one.
-    ends = {name: list(prior.parameters.values()) for name, prior in problem.priors.items()}
-    usual = {k: (v[0], v[-1]) for k, v in ends.items() if k in (*runs.inputs, coordinate)}
+    coordinate = problem.emulator.runs.outputs.coordinate
+    usual = {k: ends for k, ends in ranges(problem.emulator).items() if k in problem.priors}
+    if coordinate in problem.priors:
+        usual[coordinate] = common_range(problem.emulator, problem.observations.output)
     box = Box.around(problem.emulator, bounds, usual)
     if coordinate in usual:
         (low, high), (first, last) = box.bounds[coordinate], usual[coordinate]

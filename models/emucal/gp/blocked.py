@@ -16,8 +16,10 @@ from emucal.gp.exact import JITTER, Points, Projection, Terms
 from emucal.gp.kernels import Kernel
 from emucal.gp.partition import Partition
 
-# There are at most this many anchors for each run of a block, chosen among this many runs each.
+# There are this many anchors for each run of a block, chosen among this many runs each.
 ANCHORS, CANDIDATES = 3, 3
+# Small blocks get more, up to a tenth of the runs, while anchors times runs stay below this.
+CHEAP = 2_500_000
 # A run that earlier anchors explain but for this share of its variance is not needed as one.
 EXPLAINED = 1e-10
 
@@ -30,7 +32,7 @@ class Blocked:
     ) -> None:
         self.kernel, self.beta, self.points = kernel, beta, points
         self.partition = Partition(points.z, beta, neighbours)
-        self._choose_anchors(ANCHORS * neighbours)
+        self._choose_anchors(max(ANCHORS * neighbours, min(len(y) // 10, CHEAP // len(y))))
         blocks, rank = self.partition.blocks, len(self._anchors)
         width, size = rank + points.trend.shape[1], max(map(len, blocks))
         # A short block is padded with zeros, which drop out of every product.

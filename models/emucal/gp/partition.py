@@ -42,4 +42,5 @@ class Partition:
     def find(self, z: Any) -> Any:
         """The block (...) whose box holds each of the points (..., d), arrays or tensors."""
         scaled = (z @ self._axes)[..., None, :]
-        return ((scaled > self._lower) & (scaled <= self._upper)).all(axis=-1).argmax(axis=-1)
+        # Counted as floats: PyTensor cannot pass a gradient through the argmax of booleans.
+        return (1.0 * (scaled > self._lower) * (scaled <= self._upper)).sum(axis=-1).argmax(axis=-1)
