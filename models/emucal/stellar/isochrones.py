@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -56,16 +56,15 @@ def grid_emulator(
     is_saved = isinstance(grid, str | os.PathLike) and Path(grid).suffix == ".nc"
     if is_saved or isinstance(grid, xr.DataTree):
         return emulator_of(grid).fit
-    if not isinstance(grid, xr.Dataset):
-        grid = read_grid(grid, bands=bands)
+    held: xr.Dataset = grid if isinstance(grid, xr.Dataset) else read_grid(grid, bands=bands)
     folder = Path(os.environ.get("EMUCAL_CACHE") or user_cache_path("emucal"))
-    path = folder / f"grid-{_digest(grid)}.nc"
+    path = folder / f"grid-{_digest(held)}.nc"
     with suppress(InputError):
         return load(path, stage="emulator")
-    runs = whole_runs(grid, [str(name) for name in grid.data_vars if name not in STRUCTURE])
-    options = {"draws": 64, "random_seed": 0, "progressbar": progressbar}
+    runs = whole_runs(held, [str(name) for name in held.data_vars if name not in STRUCTURE])
+    options: dict[str, Any] = {"draws": 64, "random_seed": 0, "progressbar": progressbar}
     fit = emulate(runs, stellar_model(len(runs)), method="laplace", **options)
-    fit.attrs["grid"] = json.dumps(grid.attrs, default=str)
+    fit.attrs["grid"] = json.dumps(held.attrs, default=str)
     # A folder that cannot be written costs only time.
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -74,7 +73,9 @@ def grid_emulator(
 
 
 def _digest(grid: xr.Dataset) -> str:
-    digest = hashlib.sha256(f"{RECIPE} {version('emucal')} {grid.attrs}".encode())
+    digest = hashlib.sha256(
+        f"{RECIPE} {version('emucal')} {stellar_model(100)} {grid.attrs}".encode()
+    )
     for name, variable in grid.variables.items():
         digest.update(f"{name}{variable.dims}".encode() + variable.values.tobytes())
     return digest.hexdigest()[:20]
@@ -86,6 +87,11 @@ def bands_of(fit: Result) -> list[str]:
     if not set(PASSIVE) <= set(names):
         raise InputError("this emulator is not of whole isochrones; make one with grid_emulator")
     return [name for name in names if name not in (*PASSIVE, *PROPERTIES)]
+
+
+def passbands_of(fit: xr.DataTree) -> dict[str, str]:
+    """The column and photometric system that each band came from, if the grid said."""
+    return json.loads(json.loads(fit.attrs.get("grid", "{}")).get("passbands", "{}"))
 
 
 class Curves(NamedTuple):

@@ -1,6 +1,6 @@
 """Read the measurements of stars: magnitudes, colours, parallaxes and spectroscopy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import permutations
 from typing import Any
@@ -26,12 +26,14 @@ ERRORS = ("{}_sd", "{}_error", "{}_err", "e_{}", "{}sigcom", "{}_sigcom")
 IDENTIFIERS = ("source_id", "id", "star", "designation", "hip", "hd", "name")
 # What else a row may give, and the values that make sense.
 EXTRAS = {
-    "parallax": (-1e3, 1e6),
+    "parallax": (-99.0, 1e6),
     "teff": (1e3, 3e5),
     "log_g": (-2.0, 10.0),
     "feh": (-8.0, 2.0),
     "membership": (0.0, 1.0),
 }
+# These names mean Sloan's bands as a rule, unless one of their companions is in lower case too.
+SLOAN = {"u": ("v",), "g": ("bp", "rp", "bp_rp"), "r": ("v",), "i": ("v",)}
 # Catalogues write numbers such as 99.99 or -999 where they have no magnitude.
 NO_MAGNITUDE = 40
 
@@ -86,17 +88,20 @@ def read_photometry(
     ignore : sequence of str
         Columns to leave alone too.
     """
-    return _interpret(read_table(source), bands, as_names(ignore))
+    return _interpret(read_table(source), bands, as_names(ignore), EXTRAS)
 
 
 def iter_photometry(
     source: Source, bands: Sequence[str], *, ignore: str | Sequence[str] = (), rows: int
 ) -> Iterator[Photometry]:
-    """As :func:`read_photometry`, in chunks of at most ``rows`` stars."""
-    return (_interpret(table, bands, as_names(ignore)) for table in iter_tables(source, rows=rows))
+    """As :func:`read_photometry`, for field stars: in chunks of ``rows``, without membership."""
+    for table in iter_tables(source, rows=rows):
+        yield _interpret(table, bands, as_names(ignore), EXTRAS.keys() - {"membership"})
 
 
-def _interpret(table: Table, bands: Sequence[str], ignore: list[str]) -> Photometry:
+def _interpret(
+    table: Table, bands: Sequence[str], ignore: list[str], wanted: Collection[str]
+) -> Photometry:
     ignored = table.require(ignore)
     # Beside a longitude l, b is the Galactic latitude.
     ignored += ["b"] * ("l" in table.columns)
@@ -108,7 +113,7 @@ def _interpret(table: Table, bands: Sequence[str], ignore: list[str]) -> Photome
         if column is None:
             return np.full(len(table), np.nan)
         values, bad = table.lenient(column)
-        wrong = np.flatnonzero(bad | (values < low) | (values > high))
+        wrong = np.flatnonzero(bad | (values < low) | (values > high)).tolist()
         for row, cell in zip(wrong, table.text(column)[wrong] if len(wrong) else (), strict=True):
             if cell.casefold() not in ("nan", "null", "na", "n/a", "none", "--", "-"):
                 problem[row] = f"{table.place(row, column)}: cannot use {quoted(cell)}"
@@ -129,14 +134,14 @@ def _interpret(table: Table, bands: Sequence[str], ignore: list[str]) -> Photome
         sd = read(column)
         if column and column.endswith("sigcom"):
             values[np.isnan(sd)] = np.nan  # 2MASS gives upper limits without an error.
-        for row in np.flatnonzero((sd < 0) & np.isfinite(values)):
+        for row in np.flatnonzero((sd < 0) & np.isfinite(values)).tolist():
             problem[row] = f"{table.place(row, column)}: an error cannot be negative"
         return values, sd
 
     values, sd = np.transpose([magnitude(name) for name in terms], (1, 2, 0))
     extras = np.full((len(table), len(EXTRAS), 2), np.nan)
     for k, (name, limits) in enumerate(EXTRAS.items()):
-        if column := _first(offered, [name, *ALIASES.get(name, ())]):
+        if name in wanted and (column := _first(offered, [name, *ALIASES.get(name, ())])):
             columns[name] = column
             extras[:, k] = np.column_stack([read(column, *limits), read(error_column(name), 1e-12)])
     if older := offered.find("parallax_hip"):
@@ -146,7 +151,7 @@ def _interpret(table: Table, bands: Sequence[str], ignore: list[str]) -> Photome
     identifier = np.full(len(table), "", dtype=object)
     if column := _first(offered, IDENTIFIERS):
         columns["id"], identifier = column, table.text(column)
-    for row in np.flatnonzero(np.isnan(values).all(axis=1) & (problem == "")):
+    for row in np.flatnonzero(np.isnan(values).all(axis=1) & (problem == "")).tolist():
         problem[row] = f"{table.place(row)}: has no photometry"
     for array in (values, sd, extras):
         array[problem != ""] = np.nan
@@ -179,7 +184,8 @@ def _quantities(
         # A colour beside both of its magnitudes is the same measurement again.
         if np.linalg.matrix_rank([*terms.values(), term]) == len(terms):
             continue
-        if column not in exact and column.removesuffix("mag").rstrip("_") in ("u", "g", "r", "i"):
+        companions = SLOAN.get(column.removesuffix("mag").rstrip("_"))
+        if column not in exact and companions and not offered.index.keys() & set(companions):
             raise InputError(
                 f"{table.where}: the column {quoted(column)} may be a Sloan band; "
                 f"rename it to {name} if it is that, or else ignore it"

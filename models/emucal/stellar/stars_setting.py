@@ -1,0 +1,173 @@
+"""The statistical model of one field star, as both of its samplers see it.
+
+``measured ~ N(A (isochrone + distance_modulus + av ratios), A C A' + errors)``, where ``A`` makes
+colours of bands and ``C`` holds the emulator's error, the zero points and the intrinsic scatter.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.linalg import block_diag
+
+from emucal.priors import Prior
+from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.isochrones import Isochrones
+from emucal.stellar.photometry import Photometry
+from emucal.stellar.priors import intrinsic_scatter, stellar_priors, zero_point_sds
+
+RESULTS = ("log_age", "feh", "distance_modulus", "av", "mass", "teff", "log_g")
+SPECTROSCOPY = ("teff", "log_g", "feh")
+# The errors assumed where a table gives none. Those of teff and parallax are relative.
+ASSUMED = {"magnitude": 0.02, "teff": 0.025, "log_g": 0.2, "feh": 0.15, "parallax": 0.1}
+# Gaia saturates: brighter than the first number, each magnitude adds the second to the error.
+SATURATION = {"G": (6.0, 0.01), "BP": (4.3, 0.4), "RP": (3.0, 0.4)}
+# How far a star's log Teff, log g and surface [Fe/H] stray from those of a model that looks alike.
+SPECTRAL_SCATTER = np.array([0.006, 0.04, 0.05])
+OLDEST = 10.14
+# The mean and sd of the distance modulus: a disc about a kpc deep.
+DISTANCE = (10.0, 2.5)
+# The mean extinction starts at the first, grows by the second each kpc, and levels at the third.
+DUST = (0.01, 0.7, 1.0)
+
+
+def field_priors(
+    bounds: Mapping[str, tuple[float, float]], given: Mapping[str, Any] | None = None
+) -> dict[str, Prior]:
+    """The priors of a field star. ``av`` is absent unless given; see :func:`mean_extinction`."""
+    young, old = bounds["log_age"]
+    defaults = {
+        # Close to a steady rate of star formation.
+        "log_age": f"TruncatedNormal(10, 0.7, {young}, {min(old, max(OLDEST, young + 0.1))})",
+        "feh": "StudentT(3, -0.1, 0.25)",
+        "distance_modulus": f"Normal{DISTANCE}",
+    }
+    priors = stellar_priors(bounds, given, defaults=defaults)
+    return {name: own for name, own in priors.items() if name in {*defaults, *(given or ())}}
+
+
+def mean_extinction(distance_modulus: Any, xp: Any = np) -> Any:
+    """The mean of the default, exponential prior on ``av``: near stars have little dust."""
+    near, slope, far = DUST
+    column = slope * xp.exp(np.log(10) * (distance_modulus / 5 - 2))
+    return near + column / (1 + column / far)
+
+
+def parallax_of(distance_modulus: np.ndarray) -> np.ndarray:
+    """In mas."""
+    return np.exp(np.log(10) * (2 - distance_modulus / 5))
+
+
+class Measured(NamedTuple):
+    """Stars along the last axis. What was not measured is zero, with a boundless variance."""
+
+    values: np.ndarray  # (k, n)
+    variances: np.ndarray  # (k, n)
+    parallax: np.ndarray  # (n,)
+    parallax_sd: np.ndarray  # (n,)
+    known: np.ndarray  # (n,) how many things were measured
+
+    def take(self, stars: np.ndarray) -> "Measured":
+        return Measured(*(part[..., stars] for part in self))
+
+
+class Surface(NamedTuple):
+    """How a star's own log Teff and log g follow from its model's."""
+
+    rows: np.ndarray  # (2, k) picks their measurements, and is zero where the table has none
+    sd: np.ndarray  # (2, 1, 1)
+
+    def draw(self, model: np.ndarray, measured: Measured, normals: np.ndarray) -> np.ndarray:
+        """Scatter those of ``model`` (2, n, m), and pull them towards any measurement."""
+        weight = self.sd**2 * (self.rows @ (1 / measured.variances))[..., None]
+        pull = (self.rows @ measured.values)[..., None] - model
+        return model + (weight * pull + self.sd * np.sqrt(1 + weight) * normals) / (1 + weight)
+
+
+class Setting:
+    """What the stars of one table share. They have ``k`` magnitudes, colours and spectral values.
+
+    Attributes
+    ----------
+    matrix : (k, b + 3) array
+        Makes those from the bands, ``log_teff``, ``log_g`` and ``feh``.
+    shifts : (2, k) array
+        What a unit of distance modulus, and of ``av``, adds to them.
+    emulated, fixed : (p, k, k) arrays
+    scattered : (k, k) array
+        At each stage, the model's covariance is
+        ``scale**2 * emulated + fixed + intrinsic_scatter**2 * scattered``.
+    """
+
+    def __init__(
+        self,
+        fit: xr.DataTree,
+        stars: Photometry,
+        priors: Mapping[str, Any] | None = None,
+        extinction: Mapping[str, float] | None = None,
+        discrepancy: bool = True,
+    ) -> None:
+        self.isochrones = isochrones = Isochrones(fit, [*stars.bands, "log_teff", "log_g"])
+        self.priors = field_priors(isochrones.bounds, priors)
+        self.spectroscopy = [name for name in SPECTROSCOPY if name in stars.columns]
+        chosen = np.eye(3)[np.isin(SPECTROSCOPY, self.spectroscopy)]
+        self.matrix = block_diag(stars.matrix, chosen)
+        bands, outputs = self.matrix[:, :-3], self.matrix[:, :-1]
+        ratios = extinction_ratios(stars.bands, extinction)
+        self.shifts = np.array([bands.sum(axis=1), bands @ ratios])
+        self.emulated = outputs @ isochrones.covariance @ outputs.T
+        offsets = np.r_[zero_point_sds(stars.bands), SPECTRAL_SCATTER] * discrepancy
+        variances = np.pad(isochrones.floor, [(0, 0), (0, 1)]) + offsets**2
+        self.fixed = (self.matrix * variances[:, None]) @ self.matrix.T
+        self.scattered = bands @ bands.T * discrepancy
+        self.surface = Surface(self.matrix[:, -3:-1].T, offsets[-3:-1, None, None])
+
+    def nodes(self, feh: np.ndarray, log_age: np.ndarray, stages: np.ndarray) -> np.ndarray:
+        """(m, s, k + 5): the parts of a :class:`Star` at whole ``stages`` (m, s) of isochrones."""
+        curves, at = self.isochrones(feh, log_age), (np.arange(len(feh))[:, None], stages)
+        density = curves.weights
+        density[:, [0, -1]] *= 2
+        values, ones = curves.values[at], np.ones_like(density[at])
+        expected = np.dstack([values, feh[:, None] * ones]) @ self.matrix.T
+        rest = curves.log_mass[at], curves.scale[:, None] * ones, density[at]
+        return np.dstack([expected, values[..., -2:], *rest])
+
+    def measured(self, stars: Photometry) -> Measured:
+        sd = np.where(np.isnan(stars.sd), ASSUMED["magnitude"], stars.sd)
+        for name, (limit, slope) in SATURATION.items():
+            if name in stars.names:
+                k = stars.names.index(name)
+                sd[:, k] = np.hypot(sd[:, k], slope * (limit - stars.values[:, k]).clip(min=0))
+        values, sds = list(stars.values.T), list(sd.T)
+        for name in self.spectroscopy:
+            value, error = stars.extra(name)
+            error = error / value if name == "teff" else error
+            error = np.where(np.isnan(error), ASSUMED[name], error)
+            values.append(np.log10(value) if name == "teff" else value)
+            sds.append(error / np.log(10) if name == "teff" else error)
+        parallax, error = stars.extra("parallax")
+        error = np.where(np.isnan(error), np.hypot(ASSUMED["parallax"] * parallax, 0.1), error)
+        known = np.isfinite([*values, parallax])
+        value, sd = np.where(known, [*values, parallax], 0), np.where(known, [*sds, error], 1e9)
+        return Measured(value[:-1], sd[:-1] ** 2, value[-1], sd[-1], known.sum(axis=0))
+
+
+class Star(NamedTuple):
+    """Model stars, at any places along isochrones."""
+
+    expected: np.ndarray  # (k, ...) what would be measured at 10 pc, without dust
+    log_teff: np.ndarray
+    log_g: np.ndarray
+    log_mass: np.ndarray
+    scale: np.ndarray  # of the emulator's error
+    density: np.ndarray  # the mass function, for each unit of stage
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "Star":
+        """From (k + 5, ...) values interpolated between :meth:`Setting.nodes`."""
+        return cls(rows[:-5], *rows[-5:])
+
+    def covariance(self, emulated: np.ndarray, fixed: np.ndarray, scattered: np.ndarray) -> Any:
+        """Combine the parts of a ``Setting``, taken at these stars' stages on their last axes."""
+        return emulated * self.scale**2 + fixed + scattered * intrinsic_scatter(self.log_mass) ** 2
