@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import betaincc, chdtrc
 
 from emucal.calibration.likelihood import DISCREPANCY_KERNEL, Likelihood
 from emucal.calibration.problem import Problem
@@ -35,18 +35,22 @@ def check_fit(
     """
     problem = likelihood.problem
     count, patterns = len(problem.site_of), _patterns(problem.sites)
-    orders = sorted({min(order, patterns.shape[1]) for order in PATTERNS} - {0})
+    orders = np.setdiff1d(np.minimum(PATTERNS, patterns.shape[1]), [0])
     full = None if problem.noise_covariance is None else root_of(problem.noise_covariance)
     replicates, sizes, smooth = [], [], []
     for row, index in zip(rows, outer.tolist(), strict=True):
         values = problem.named(row[None])
         noise = likelihood.pooled(values)
         normal = likelihood.at_sites(values, index, noise)
-        sizes.append(chdtrc(count, normal.terms(noise.value)[1] + noise.distance))
+        total = (normal.terms(noise.value)[1] + noise.distance)[0]
+        sizes.append(chdtrc(count, total))
         solved = normal.solve(patterns[None])[0]
         along, inner = (noise.value - normal.mean)[0] @ solved, patterns.T @ solved
         white = np.linalg.solve(np.linalg.cholesky((inner + inner.T) / 2), along)
-        smooth.append([chdtrc(order, white[:order] @ white[:order]) for order in orders])
+        powers = np.cumsum(white**2)[orders - 1]
+        # An inferred noise grows to hide the pattern's size, but cannot hide its share.
+        share = betaincc(orders / 2, (count - orders) / 2, np.minimum(powers / total, 1.0))
+        smooth.append(share if problem.noise_levels else chdtrc(orders, powers))
         errors = rng.standard_normal(count)
         errors = (
             errors * np.sqrt(likelihood.noise_variance(values)[0])
@@ -79,7 +83,7 @@ def judge_fit(problem: Problem, checked: Checked, rows: np.ndarray) -> Finding:
         text = f"No allowed input reproduces the observations (p = {checked.size:.1g})."
         return Finding("fit", text, f"The posterior is not to be trusted. {remedy}.")
     if checked.pattern < THRESHOLD:
-        text = f"The residuals follow a smooth pattern that noise would not (p = {checked.pattern:.1g})."
+        text = f"The residuals are smoother than noise would be (p = {checked.pattern:.1g})."
         return Finding("fit", text, f"The posterior is biased. {remedy}.")
     spread = problem.sites.spread[problem.site_of]
     for name, unit in problem.noise_levels:

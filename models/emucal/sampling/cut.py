@@ -80,6 +80,9 @@ def pool(
 
 def _outer_error(samples: list[np.ndarray], weights: np.ndarray) -> float:
     """The largest error in a pooled mean or sd that comes from which outer draws were taken."""
+    # Rare far-flung draws would rule the sd, and no number of outer draws would settle it.
+    limits = np.quantile(np.concatenate([thin(x, 32) for x in samples]), [0.005, 0.995], axis=0)
+    samples = [np.clip(x, *limits) for x in samples]
     centre = weights @ [x.mean(axis=0) for x in samples]
     sd = np.sqrt(weights @ [((x - centre) ** 2).mean(axis=0) for x in samples])
     means, noises = [], []

@@ -60,7 +60,8 @@ def numpy_function(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..
     """A pure function from ``inputs``, which may include ``pm.Data``, to ``outputs``."""
     graph = FunctionGraph(list(inputs), list(outputs), clone=True)
     in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
-    optdb.query(REWRITES).rewrite(graph)
+    with np.errstate(all="ignore"):  # folding constants evaluates branches that are never taken
+        optdb.query(REWRITES).rewrite(graph)
     return fgraph_to_python(graph, _call_of, fgraph_name="model_graph")
 
 

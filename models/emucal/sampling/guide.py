@@ -49,7 +49,7 @@ class Guide:
 
     @classmethod
     def fit(cls, model: Batched, particles: np.ndarray, rng: np.random.Generator) -> "Guide":
-        return cls(model, fit_normals(particles, rng))
+        return cls(model, fit_normals(particles, rng, most=48))
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         x, wild = self.normals.draw(count, rng), rng.random(count) < DEFENCE
@@ -84,7 +84,9 @@ class Guide:
                 return Particles(x[resample(weights, count, rng)], log_evidence, True), True
             more = int(len(x) * (1.1 * wanted / size - 1))
         size = max(count, LEAST_PROPOSALS, 20 * x.shape[1])
-        found = temper(bridge, self._draw(2 * size, rng), size, rng, memory=0.15)
+        found = temper(
+            bridge, self._draw(2 * size, rng), size, rng, memory=0.15, known=self.normals
+        )
         return found._replace(x=thin(found.x, count)), False
 
 

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-MAX_COMPONENTS = 16
-MAX_POINTS = 2000
+MAX_POINTS = 4000
 # Every component has a wider twin, so that no particle is stranded in a tail.
 TWIN_SHARE, TWIN_WIDTH = 0.1, 2.5
 
@@ -63,11 +62,11 @@ class Normals:
         return moved, total
 
 
-def fit_normals(x: np.ndarray, rng: np.random.Generator) -> Normals:
+def fit_normals(x: np.ndarray, rng: np.random.Generator, *, most: int = 16) -> Normals:
     """Fit to particles (n, d), which may repeat, with as many components as they support."""
     x = x[:: -(-len(x) // MAX_POINTS)]
     dimension, distinct = x.shape[1], len(np.unique(x[:, 0]))
-    count = int(np.clip(distinct // (12 + dimension * (dimension + 3)), 1, MAX_COMPONENTS))
+    count = int(np.clip(distinct // (12 + dimension * (dimension + 3)), 1, most))
     found = _maximise(x, np.ones((1, len(x))))
     if count > 1:
         # Seeds far from each other (k-means++) give small, distant modes a component.
@@ -78,7 +77,7 @@ def fit_normals(x: np.ndarray, rng: np.random.Generator) -> Normals:
             seed = white[np.searchsorted(nearest.cumsum(), rng.random() * nearest.sum()) % len(x)]
             gaps = np.vstack([gaps, ((white - seed) ** 2).sum(axis=1)])
         many = _maximise(x, (gaps[1:] == gaps[1:].min(axis=0)) * 1.0)
-        for _ in range(8):
+        for _ in range(max(most // 2, 8)):
             joint = many.joint(x)
             many = _maximise(x, np.exp(joint - log_sum(joint)))
         # Akaike's criterion, made stricter by the repeats.

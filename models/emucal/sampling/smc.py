@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emucal.sampling.mixture import fit_normals
+from emucal.sampling.mixture import Normals, fit_normals
 
 # From points (n, d) to two log densities (n,): the one to start from, and the target.
 type Bridge = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -40,11 +40,18 @@ def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.nd
 
 
 def temper(
-    bridge: Bridge, x: np.ndarray, count: int, rng: np.random.Generator, *, memory: float = 0.3
+    bridge: Bridge,
+    x: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    *,
+    memory: float = 0.3,
+    known: Normals | None = None,
 ) -> Particles:
     """Carry draws ``x`` of the bridge's first density to ``count`` draws of its second.
 
     ``memory`` is the correlation with their ancestors that the final particles may keep.
+    ``known`` is a proposal to use wherever it describes the particles better than a new fit.
     """
     densities = np.array(bridge(x))
     if not np.isfinite(densities[1]).any():
@@ -57,7 +64,8 @@ def temper(
         weights, log_mean = normalised(step * gain)
         chosen = resample(weights, count, rng)
         x, densities, log_evidence = x[chosen], densities[:, chosen], log_evidence + log_mean
-        size, left = _move(bridge, heat, x, densities, size, memory if heat == 1 else 0.35, rng)
+        wanted = memory if heat == 1 else 0.35
+        size, left = _move(bridge, heat, x, densities, size, wanted, known, rng)
         if heat == 1:
             return Particles(x, log_evidence, left < 0.6)
     return Particles(x, log_evidence, False)
@@ -82,12 +90,16 @@ def _move(
     densities: np.ndarray,
     size: float,
     memory: float,
+    known: Normals | None,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
     """Metropolis moves in place. Returns the tuned step size, and the memory that is left."""
     # Each half proposes from a fit to the other. A fit to itself would bias it.
     halves = slice(len(x) // 2), slice(len(x) // 2, None)
     proposals = [fit_normals(x[half], rng) for half in reversed(halves)]
+    if known is not None:
+        own = [p.log_density(x[half]).mean() for p, half in zip(proposals, halves, strict=True)]
+        proposals = [known, known] if known.log_density(x).mean() > np.mean(own) else proposals
     mix, kept, fresh = np.array([1 - heat, heat]), np.ones(len(x)), 0.5
     for _ in range(MAX_MOVES):
         sizes = np.where(rng.random(len(x)) < fresh, 1.0, size)

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import emucal as ec
+from emucal.simulators import branin, design, oscillator
+
+QUICK = {"method": "laplace", "draws": 50, "random_seed": 0}
+
+
+def test_leave_one_out_is_brute_force_with_a_large_nugget():
+    x = design(15, 2, seed=0)
+    priors = {"beta": 4.0, "precision": 1e-3, "nugget": 0.5}
+    model = ec.GP(kernel="matern52", noisy=True, scale=False, priors=priors)
+    found = ec.validate(ec.emulate(ec.read_runs(x, branin(x)), model, **QUICK))["predictions"]
+    for row in (0, 7):
+        rest = np.delete(x, row, axis=0)
+        direct = ec.predict(ec.emulate(ec.read_runs(rest, branin(rest)), model, **QUICK), x[row])
+        for name in ("mean", "sd", "upper"):
+            assert found[name][row].item() == pytest.approx(direct[name].item())
+
+
+def test_scores_on_a_test_set_are_what_predictions_give():
+    x, new = design(30, 2, seed=0), design(80, 2, seed=1)
+    fit = ec.emulate(ec.read_runs(x, branin(x)), **QUICK)
+    result, found = ec.validate(fit, ec.read_runs(new, branin(new))), ec.predict(fit, new).squeeze()
+    errors = found["mean"].values - branin(new)
+    np.testing.assert_allclose(result["by_run/rmse"], np.abs(errors))
+    np.testing.assert_allclose(
+        result["predictions/standardised_error"][:, 0], -errors / found["sd"]
+    )
+    scores = ec.score_table(result).loc["y"]
+    assert scores["rmse_over_sd"] == pytest.approx(np.sqrt((errors**2).mean()) / branin(new).std())
+    assert (
+        scores["coverage"] == ((found.lower <= branin(new)) & (branin(new) <= found.upper)).mean()
+    )
+    assert 0.4 < scores["crps"] / np.abs(errors).mean() < 3
+
+
+def test_refitting_the_basis_shows_what_the_closed_form_hides():
+    # Each run has a bump of its own, which a basis can hold only if it has seen that run.
+    x = design(12, 3, seed=0)
+    y = oscillator(x, np.linspace(0, 0.3, 24)) + np.eye(12, 24)
+    fit = ec.emulate(ec.read_runs(x, y), ec.PCAGP(components=5, shared=True), **QUICK)
+    quick, exact = (ec.validate(fit, exact=flag, random_seed=0) for flag in (False, True))
+    assert exact["by_run/rmse"].mean() > quick["by_run/rmse"].mean()
+
+
+def test_a_poor_emulator_is_failed():
+    x = design(30, 2, seed=0)
+    fit = ec.emulate(ec.read_runs(x, branin(x)), **QUICK)
+    with pytest.warns(ec.EmucalWarning, match="too narrow"):
+        ec.validate(fit, ec.read_runs(x[::-1] * 0.9, branin(x)))
+    with pytest.raises(ec.InputError, match="choose one"):
+        ec.validate(fit, exact=True, folds=3)

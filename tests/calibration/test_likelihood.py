@@ -1,0 +1,96 @@
+"""Every shortcut of the likelihood against one dense normal density over all observations."""
+
+import functools
+
+import numpy as np
+import pytensor
+import pytest
+from scipy import stats
+from sklearn.gaussian_process.kernels import Matern
+
+import emucal as ec
+from emucal.calibration.calibrate import read_problem
+from emucal.calibration.likelihood import Likelihood
+from emucal.calibration.step_b import step_b_model
+from emucal.emulators.columns import locate
+from emucal.sampling.graphs import numpy_function
+from emucal.simulators import design, oscillator
+
+TIMES = np.linspace(0, 1, 80)
+
+
+@functools.cache
+def fitted(ragged):
+    x = design(25, 3, seed=0)
+    y = oscillator(x, TIMES)
+    if ragged:
+        y[:6, 50:] = np.nan
+    table = dict(zip("abc", x.T, strict=True)) | {f"y{t:.5f}": y[:, k] for k, t in enumerate(TIMES)}
+    runs = ec.read_runs(table, inputs=list("abc"), coordinate="t")
+    model = ec.PCAGP(components=3, shared=ragged, weights=ec.GP(kernel="matern52", nugget=True))
+    return ec.emulate(runs, model, method="laplace", draws=10, random_seed=0)
+
+
+def observed(count, settings, **more):
+    rng = np.random.default_rng(count)
+    table = {"t": rng.random(count), "a": rng.choice(np.linspace(0.3, 0.6, settings), count)}
+    table = {name: np.append(values, values[:3]) for name, values in table.items()}
+    return table | {"y": rng.standard_normal(count + 3)} | more
+
+
+COVARIANCE = 0.1 * np.eye(9) + 0.05
+LAYOUTS = {
+    "few points": (observed(6, 1), {"noise_sd": 0.1}),
+    "low rank": (observed(60, 1, y_sd=np.linspace(0.1, 0.3, 63)), {}),
+    "low rank, unknown noise": (observed(60, 1), {}),
+    "settings": (observed(9, 3), {"noise_sd": 0.1}),
+    "settings, low rank": (observed(120, 2), {}),
+    "noise covariance": (observed(6, 2), {"noise_covariance": COVARIANCE}),
+    "discrepancy": (observed(9, 3), {"discrepancy": True}),
+    "calibrated position": ({"y": [0.2, 0.3], "a": [0.4, 0.5]}, {"noise_sd": 0.1}),
+}
+
+
+def dense(problem, values, case):
+    seen, draw = problem.observations, problem.emulator.draw(4)
+    count = len(seen)
+    t = np.full(count, values.get("t", 0.0)) if seen.position is None else seen.position
+    a, point = np.unique(seen.controls["a"], return_inverse=True)
+    draw = draw.at(locate(problem.emulator.runs.outputs, seen.output, t))
+    state, own = draw.state(np.array([[k, values["b"], values["c"]] for k in a])), np.arange(count)
+    total = np.diag(np.nan_to_num(seen.sd, nan=values.get("noise_sd", 0.0)) ** 2)
+    if problem.noise_covariance is not None:
+        total += problem.noise_covariance
+    if case == 3:
+        total += draw.covariance(state, state)[point[:, None], own[:, None], point, own]
+        replicates = (point[:, None] == point) & (t[:, None] == t) & (own[:, None] != own)
+        total += replicates * draw.columns.leftover
+    if problem.discrepancy:
+        lengths = [np.ptp(problem.emulator.runs.x[:, 0]) * values["discrepancy_length_a"]]
+        kernel = Matern([*lengths, values["discrepancy_length_t"]], nu=2.5)
+        total += values["discrepancy_sd"] ** 2 * kernel(np.column_stack([a[point], t]))
+    return stats.multivariate_normal(draw.mean(state)[point, own], total).logpdf(seen.value)
+
+
+@pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("case", [1, 3])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_it_is_the_dense_density(layout, case, ragged):
+    table, options = LAYOUTS[layout]
+    problem = read_problem(fitted(ragged), table, **options)
+    likelihood = Likelihood(problem, case)
+    assert case == 1 or likelihood.dense != ("low rank" in layout)
+    rows = np.random.default_rng(0).uniform(0.2, 0.8, (3, len(problem.free)))
+    expected = [dense(problem, dict(zip(problem.free, row, strict=True)), case) for row in rows]
+    np.testing.assert_allclose(likelihood(rows, 4), expected, rtol=1e-6)
+
+
+def test_the_model_has_a_gradient_for_pymc_samplers():
+    model = step_b_model(Likelihood(read_problem(fitted(False), LAYOUTS["settings"][0]), 2))
+    logp, inputs = model.logp(), [*model.value_vars, *model.data_vars]
+    function = numpy_function(inputs, [logp, pytensor.grad(logp, inputs[0])])
+    up, (_, slope), down = (
+        function(*map(np.array, (b, 0.2, -1.0, 2))) for b in (0.101, 0.1, 0.099)
+    )
+    assert slope == pytest.approx((up[0] - down[0]) / 0.002, rel=1e-3)

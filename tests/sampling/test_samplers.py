@@ -1,0 +1,95 @@
+"""Every sampler against targets with known answers, and a control that must fail."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+from emucal.sampling.batched import Batched, RowWise
+from emucal.sampling.convergence import judge_chains
+from emucal.sampling.density import Compiled, Density
+from emucal.sampling.guide import Guide, explore
+from emucal.sampling.laplace import covariance_root, find_mode
+from emucal.sampling.nuts import sample_nuts
+
+TRUTH = stats.multivariate_normal([0.3, -0.5], [[0.01, 0.018], [0.018, 0.04]])
+
+
+def batched(log_likelihood, rng):
+    with pm.Model() as model:
+        unknowns = pt.stack([pm.Uniform("a", -5, 5), pm.Uniform("b", -5, 5)])
+        data = pm.Data("data", np.array(0))
+        pm.Potential("all", RowWise(lambda x, _: log_likelihood(x), np.ones(2))(unknowns, data))
+    return Batched(model, rng)
+
+
+def searched(log_likelihood, rng):
+    model = batched(log_likelihood, rng)
+    particles, agreed = explore(model, 0, 1000, rng, lambda: None)
+    assert agreed
+    found = Guide.fit(model, particles, rng).sample(0, 4000, rng)[0]
+    return model.constrain(found.x), found.log_evidence
+
+
+def from_a_poor_guide(rng):
+    model = batched(TRUTH.logpdf, rng)
+    found, quick = Guide.fit(model, model.draw_prior(500, rng), rng).sample(0, 4000, rng)
+    assert not quick
+    return model.constrain(found.x)
+
+
+def gradient_based(rng, nuts):
+    with pm.Model() as model:
+        x = pm.Flat("x", shape=2)
+        pm.Potential("all", -(x - TRUTH.mean) @ np.linalg.inv(TRUTH.cov) @ (x - TRUTH.mean) / 2)
+    density = Density(Compiled(model), {}, {"x": np.zeros(2)})
+    mode = find_mode(density, [np.zeros(2)]).vector
+    root = covariance_root(density, mode)
+    if not nuts:
+        return mode + rng.standard_normal((4000, 2)) @ root.T
+    options = {"draws": 1000, "tune": 150, "chains": 4, "target_accept": 0.8}
+    return np.vstack(sample_nuts(density, mode, root, **options, rng=rng, advance=lambda: None)[0])
+
+
+def matches(draws):
+    white = np.linalg.solve(np.linalg.cholesky(TRUTH.cov), (draws - TRUTH.mean).T)
+    return (
+        np.abs(white.mean(axis=1)).max() < 0.08 and np.abs(np.cov(white) - np.eye(2)).max() < 0.12
+    )
+
+
+SAMPLERS = {
+    "importance": lambda rng: searched(TRUTH.logpdf, rng)[0],
+    "tempering": from_a_poor_guide,
+    "nuts": lambda rng: gradient_based(rng, True),
+    "laplace": lambda rng: gradient_based(rng, False),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_it_samples_a_correlated_normal(name):
+    assert matches(SAMPLERS[name](np.random.default_rng(0)))
+
+
+def test_the_control_fails():
+    assert not matches(searched(lambda x: 1.3 * TRUTH.logpdf(x), np.random.default_rng(0))[0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_narrow_modes_are_found_and_weighted(seed):
+    def modes(x):
+        wide = np.log(0.75) + stats.norm.logpdf(x, [-3, 2], 0.04).sum(axis=1)
+        return np.logaddexp(wide, np.log(0.25) + stats.norm.logpdf(x, [4, -1], 0.01).sum(axis=1))
+
+    draws, log_evidence = searched(modes, np.random.default_rng(seed))
+    assert (draws[:, 0] > 0).mean() == pytest.approx(0.25, abs=0.03)
+    assert log_evidence == pytest.approx(-np.log(100), abs=0.05)
+
+
+def test_chains_are_judged():
+    good = np.random.default_rng(0).standard_normal((4, 500))
+    assert judge_chains({"a": good}, label="It").ok
+    assert "never moved" in judge_chains({"a": good * [[1], [1], [0], [1]]}, label="It").text
+    assert not judge_chains({"a": good + [[0], [0], [0], [2]]}, label="It").ok
+    assert not judge_chains({"a": good}, label="It", diverging=good > 1).ok
