@@ -58,7 +58,7 @@ def test_intervals_cover_stars_on_unseen_isochrones(grid, fit):
     # The truth takes only the grid's six values of [Fe/H], and no interval reaches the end ones.
     assert found.pop("feh") > 0.88
     assert all(0.92 < share < 0.98 for share in found.values()), found
-    assert coverage(stars[:60].assign(BP=stars["BP"] + 0.15))["teff"] < 0.8
+    assert coverage(stars[:60].assign(parallax=stars["parallax"] * 1.3))["distance_modulus"] < 0.8
 
 
 @pytest.mark.parametrize(
@@ -145,8 +145,13 @@ def test_changed_stars_or_priors_are_fitted_again(stars, fit, tmp_path, monkeypa
 def test_dask_gives_the_same_file(stars, fit, tmp_path):
     distributed = pytest.importorskip("distributed")
     ec.fit_catalogue(stars, tmp_path / "here.csv", grid=fit)
-    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    options = {
+        "protocol": "tcp",
+        "host": "127.0.0.1",
+        "scheduler_port": 0,
+        "dashboard_address": None,
+    }
+    with distributed.LocalCluster(n_workers=2, processes=False, **options) as cluster:
         address = cluster.scheduler_address
         ec.fit_catalogue(stars, tmp_path / "there.csv", grid=fit, rows=7, scheduler=address)
         assert cluster.scheduler.n_tasks >= 9
