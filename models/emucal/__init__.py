@@ -26,6 +26,9 @@ _HOMES = {
     "analysis.design": "first_design next_runs",
     "plots.sensitivity": "plot_sobol",
     "plots.history": "plot_history_match",
+    "stellar.cluster.fit": "cluster_members cluster_model fit_cluster",
+    "stellar.cluster.synthetic": "simulate_cluster",
+    "stellar.cluster.figures": "plot_cluster",
     "stellar.stars": "fit_stars",
     "stellar.catalogue": "fit_catalogue",
     "stellar.stars_model": "sample_star star_model",
@@ -33,6 +36,7 @@ _HOMES = {
     "stellar.stars_synthetic": "simulate_stars",
     "stellar.isochrones": "grid_emulator",
     "plots.design": "plot_design",
+    "plots.warps": "plot_realisations plot_warp",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

@@ -1,0 +1,76 @@
+"""The command for star clusters."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from emucal.cli.app import (
+    Ignore,
+    Output,
+    Priors,
+    Seed,
+    app,
+    check_output,
+    names,
+    pairs,
+    show_findings,
+    show_table,
+)
+from emucal.errors import InputError
+
+
+@app.command()
+def cluster(
+    photometry: Annotated[Path, Argument(help="A table with one row a star.")],
+    output: Output,
+    grid: Annotated[Path | None, Option(help="MIST or PARSEC files, or their emulator.")] = None,
+    prior: Priors = None,
+    case: Annotated[int, Option(min=1, max=3, help="How much emulator error to carry.")] = 3,
+    members: Annotated[Path | None, Option(help="Write each star's membership as CSV.")] = None,
+    ignore: Ignore = None,
+    extinction: Annotated[list[str] | None, Option(help="A_band/A_V, such as G=0.8.")] = None,
+    draws: Annotated[int, Option(min=10)] = 500,
+    tune: Annotated[int, Option(min=10)] = 100,
+    chains: Annotated[int, Option(min=1)] = 4,
+    seed: Seed = None,
+) -> None:
+    """Infer a star cluster's age, [Fe/H], distance and extinction, and its members."""
+    check_output(output, photometry, grid)
+    if members:
+        check_output(members, photometry, grid)
+        if members.resolve() == output.resolve():
+            raise InputError(f"{members}: --members and --output need different files")
+    given = pairs(names(extinction), "--extinction")
+    try:
+        ratios = {band: float(ratio) for band, ratio in given.items()}
+    except ValueError:
+        raise InputError(f"--extinction takes band=number, got {extinction}") from None
+    import emucal as ec
+    from emucal.storage import settings_of
+    from emucal.tables import write_csv
+
+    result = ec.fit_cluster(
+        photometry,
+        grid=grid,
+        priors=pairs(prior, "--prior"),
+        case=case,
+        extinction=ratios,
+        ignore=names(ignore),
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        random_seed=seed,
+    )
+    ec.save(result, output)
+    used = {k: v for k, v in settings_of(result)["columns"].items() if k != "id"}
+    typer.echo(f"Used {', '.join(k if k == v else f'{v} as {k}' for k, v in used.items())}")
+    for band, origin in settings_of(result)["passbands"].items():
+        typer.echo(f"  {band}: {origin}")
+    show_table(ec.summary(result))
+    show_findings(result)
+    typer.echo(f"Wrote {output}")
+    if members:
+        write_csv(ec.cluster_members(result), members)
+        typer.echo(f"Wrote {members}")

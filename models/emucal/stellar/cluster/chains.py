@@ -1,0 +1,131 @@
+"""Hamiltonian Monte Carlo that keeps its tuning when the density changes, and jumps between modes.
+
+Case 3 needs a chain under each of many Step-A draws. Their posteriors are alike, so one warm-up
+serves them all, which a library's NUTS cannot offer.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from emucal.sampling.laplace import LogDensity
+from emucal.stellar.cluster.search import Peak
+
+TARGET_ACCEPT = 0.75
+# A trajectory's mean length, in sds. Past a quarter of an orbit, draws are uncorrelated.
+LENGTH, MOST_STEPS = 2.0, 24
+# The metric is estimated again when these shares of the warm-up are done.
+WINDOWS = (0.25, 0.5, 0.8)
+DIVERGENT = 1000.0
+
+
+class Point(NamedTuple):
+    vector: np.ndarray
+    log_density: float
+    gradient: np.ndarray
+
+    @classmethod
+    def at(cls, density: LogDensity, vector: np.ndarray) -> "Point":
+        return cls(vector, *density(vector))
+
+
+class Move(NamedTuple):
+    point: Point
+    acceptance_rate: float
+    diverging: bool
+    n_steps: int
+
+
+@dataclass
+class Kernel:
+    """A transition that leaves any density unchanged."""
+
+    root: np.ndarray  # (d, d), of the posterior's covariance
+    modes: np.ndarray  # (m, d)
+    step: float = 0.3
+
+    def __call__(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Move:
+        # Some steps are much shorter, so that the narrow parts of the posterior are reached too.
+        step = self.step * (rng.uniform(0.8, 1.2) if rng.random() < 0.85 else 0.4)
+        count = int(np.clip(np.ceil(LENGTH * rng.uniform(0.5, 1.3) / self.step), 1, MOST_STEPS))
+        momentum = rng.standard_normal(len(self.root))
+        start, end = point.log_density - momentum @ momentum / 2, point
+        for _ in range(count):
+            momentum = momentum + step / 2 * end.gradient @ self.root
+            end = Point.at(density, end.vector + step * self.root @ momentum)
+            momentum = momentum + step / 2 * end.gradient @ self.root
+            gain = end.log_density - momentum @ momentum / 2 - start
+            if diverging := not gain > -DIVERGENT:
+                break
+        chance = 0.0 if diverging else float(np.exp(min(gain, 0)))
+        point = end if rng.random() < chance else point
+        return Move(self._jump(density, point, rng), chance, diverging, count)
+
+    def _jump(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Point:
+        """A Metropolis move: from one mode to another, or far along the first variable's ridge."""
+        if len(self.modes) > 1 and rng.random() < 0.7:
+            shift = np.subtract(*self.modes[rng.choice(len(self.modes), 2, replace=False)])
+        else:
+            shift = (
+                2.5
+                * rng.standard_normal()
+                * self.root
+                @ self.root[0]
+                / np.linalg.norm(self.root[0])
+            )
+        other = Point.at(density, point.vector + shift)
+        return other if np.log(rng.random()) < other.log_density - point.log_density else point
+
+
+def warm_up(
+    density: LogDensity,
+    peaks: list[Peak],
+    *,
+    tune: int,
+    chains: int,
+    rng: np.random.Generator,
+    advance: Callable[[], None],
+) -> tuple[Kernel, list[Point]]:
+    """Tune one kernel on all chains together. They start from different peaks, if there are any."""
+    kernel = Kernel(peaks[0].root, np.array([peak.vector for peak in peaks]))
+    points = [Point.at(density, peaks[chain % len(peaks)].vector) for chain in range(chains)]
+    visited: list[Point] = []
+    ends, steps = [int(share * tune) for share in WINDOWS], []
+    for turn in range(1, tune + 1):
+        for chain in range(chains):
+            move = kernel(density, points[chain], rng)
+            points[chain] = move.point
+            kernel.step *= np.exp(
+                (move.acceptance_rate - TARGET_ACCEPT) * 2 / (len(steps) + 9) ** 0.7
+            )
+            steps.append(kernel.step)
+            advance()
+        visited += points
+        if turn in ends:
+            kernel.root = _metric(kernel.root, visited[len(visited) // 4 :])
+            steps = steps[-1:]
+    kernel.step = float(np.median(steps[len(steps) // 3 :] or [kernel.step]))
+    return kernel, points
+
+
+def _metric(root: np.ndarray, visited: list[Point]) -> np.ndarray:
+    """The geometric mean of the draws' covariance and the inverse of their gradients'.
+
+    For a normal density it is exact from very few draws (Seyboldt, Carlson and Carpenter's
+    Fisher divergence, as in nutpie). Both are shrunk towards the present metric.
+    """
+
+    def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors * values**exponent @ vectors.T
+
+    def scatter(rows: np.ndarray) -> np.ndarray:
+        centred = rows - rows.mean(axis=0)
+        return centred.T @ centred + len(root) / 2 * np.eye(len(root))
+
+    draws = scatter(np.linalg.solve(root, np.transpose([point.vector for point in visited])).T)
+    slopes = scatter(np.array([point.gradient for point in visited]) @ root)
+    half = power(slopes, 0.5)
+    return root @ power(slopes, -0.5) @ power(half @ draws @ half, 0.25)

@@ -1,0 +1,172 @@
+"""From a table of photometry to a cluster's posterior."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from emucal.emulators.fit import seed_of
+from emucal.errors import InputError
+from emucal.findings import findings_of, warn_of
+from emucal.priors import Prior
+from emucal.progress import progress
+from emucal.stellar.cluster import checks
+from emucal.stellar.cluster.likelihood import Likelihood
+from emucal.stellar.cluster.priors import cluster_priors
+from emucal.stellar.cluster.sample import prepare
+from emucal.stellar.isochrones import Grid, bands_of, grid_emulator, passbands_of
+from emucal.stellar.photometry import read_photometry
+from emucal.storage import Result, load, new_result
+
+
+def fit_cluster(
+    photometry: Any,
+    *,
+    grid: Grid = None,
+    priors: Mapping[str, Any] | None = None,
+    case: int = 3,
+    extinction: Mapping[str, float] | None = None,
+    ignore: str | Sequence[str] = (),
+    draws: int = 500,
+    tune: int = 100,
+    chains: int = 4,
+    random_seed: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Infer a cluster's age, metallicity, distance and extinction, and which stars belong to it.
+
+    Parameters
+    ----------
+    photometry : table or path
+        One row a star: magnitudes (``V``) or a magnitude and colours (``B_V``), with optional
+        ``_sd`` columns, ``parallax`` in mas and ``membership``.
+    grid : Dataset, path or DataTree, optional
+        The isochrones, or their emulator. The default is the bundled MIST extract.
+    priors : dict, optional
+        By name: PyMC distributions, their text, or fixed numbers. The names are ``log_age``,
+        ``feh``, ``distance_modulus``, ``av`` and those of the nuisance terms.
+    case : {1, 2, 3}
+        Take the emulator as exact; add its error; or its hyperparameters' uncertainty too.
+    extinction : dict, optional
+        A_band/A_V, where the defaults are absent or not wanted.
+    ignore : sequence of str
+        Columns not to use.
+    draws, tune, chains, random_seed, progressbar
+        As in ``pymc.sample``.
+
+    Returns
+    -------
+    DataTree
+        ``posterior``, ``stars`` (see :func:`cluster_members`) and posterior ``isochrones``.
+    """
+    if draws < 10 or tune < 10 or chains < 1:
+        raise InputError(
+            f"expected at least 10 draws, 10 to tune and 1 chain, got {draws}, {tune} and {chains}"
+        )
+    seed = seed_of(random_seed)
+    likelihood, chosen = _pose(photometry, grid, priors, case, extinction, ignore, progressbar)
+    # Only now, so that bad input is refused without the seconds that importing PyMC takes.
+    from emucal.stellar.cluster.posterior import sample_posterior
+
+    total, sample = chains * (draws + tune) + 8, likelihood.sample
+    with threadpool_limits(1), progress(f"Cluster, case {case}", total, progressbar) as advance:
+        sizes = {"draws": draws, "tune": tune, "chains": chains}
+        rng = np.random.default_rng(seed)
+        sampled = sample_posterior(likelihood, chosen, **sizes, rng=rng, advance=advance)
+
+    def labelled(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
+        found = xr.Dataset(
+            {k: (("chain", "draw", *sampled.dims.get(k, ())), v) for k, v in arrays.items()}
+        )
+        labels = {"chain": range(chains), "draw": range(draws), **sampled.coords}
+        return found.assign_coords({dim: list(labels[dim]) for dim in found.dims})
+
+    posterior, stats, stars = sampled.posterior, sampled.statistics, sampled.members.stars()
+    table = sample.photometry
+    observed = {
+        "value": (("star", "quantity"), table.values),
+        "sd": (("star", "quantity"), table.sd),
+        "parallax": ("star", table.extra("parallax")[0]),
+        "parallax_sd": ("star", table.extra("parallax")[1]),
+        "matrix": (("quantity", "band"), table.matrix),
+    }
+    groups = {
+        # A fixed parameter is in the settings; a constant would only confuse ArviZ.
+        "posterior": labelled({k: v for k, v in posterior.items() if not _fixed(chosen.get(k))}),
+        "sample_stats": labelled(stats),
+        "observed_data": xr.Dataset(observed, {"quantity": table.names, "band": table.bands}),
+        "stars": stars,
+        "isochrones": sampled.members.isochrones(),
+    }
+    outer = stats["step_a_draw"]
+    result = new_result(
+        "cluster",
+        groups,
+        case=likelihood.case,
+        priors={name: prior.model_dump() for name, prior in chosen.items()},
+        grid=json.loads(likelihood.fit.attrs.get("grid", "{}")),
+        passbands={k: v for k, v in passbands_of(likelihood.fit).items() if k in table.bands},
+        extinction=dict(zip(table.bands, likelihood.extinction.tolist(), strict=True)),
+        columns=table.columns,
+        reference=table.names[sample.reference],
+        seed=seed,
+        findings=[
+            checks.judge_sampling(sampled.within, stats["diverging"], outer, sampled.outer_error),
+            checks.judge_grid(posterior, likelihood.bounds),
+            checks.judge_fit(posterior, stars, sample),
+            checks.judge_information(posterior, sampled.prior),
+        ],
+    )
+    warn_of(findings_of(result))
+    return result
+
+
+def _fixed(prior: Prior | None) -> bool:
+    return prior is not None and prior.family == "Fixed"
+
+
+def _pose(
+    photometry: Any,
+    grid: Grid,
+    priors: Mapping[str, Any] | None,
+    case: int,
+    extinction: Mapping[str, float] | None,
+    ignore: str | Sequence[str],
+    progressbar: bool,
+) -> tuple[Likelihood, dict[str, Prior]]:
+    if str(case) not in ("1", "2", "3"):
+        raise InputError(f"no case {case!r} for a cluster; expected 1, 2 or 3")
+    fit = grid_emulator(grid, progressbar=progressbar)
+    sample = prepare(read_photometry(photometry, bands_of(fit), ignore=ignore))
+    likelihood = Likelihood(sample, fit, int(case), extinction)
+    return likelihood, cluster_priors(sample, likelihood.bounds, priors or {})
+
+
+def cluster_model(
+    photometry: Any,
+    *,
+    grid: Grid = None,
+    priors: Mapping[str, Any] | None = None,
+    case: int = 3,
+    extinction: Mapping[str, float] | None = None,
+    ignore: str | Sequence[str] = (),
+) -> Any:
+    """The ``pymc.Model`` that :func:`fit_cluster` samples; ``step_a_draw`` is its data."""
+    from emucal.stellar.cluster.model import build_model
+
+    return build_model(*_pose(photometry, grid, priors, case, extinction, ignore, False))
+
+
+def cluster_members(result: Result) -> pd.DataFrame:
+    """A row for each star, in the table's order.
+
+    ``membership`` is the probability of lying on the cluster's isochrone. Given that, ``mass`` is
+    the (primary's) initial mass in solar masses, ``binary`` the probability of a companion, and
+    ``modulus_offset`` how far its parallax puts it behind the cluster's centre, in magnitudes.
+    """
+    stars = load(result, stage="cluster")["stars"].to_dataset().drop_dims("quantity")
+    return stars.to_dataframe().rename_axis("row").reset_index()

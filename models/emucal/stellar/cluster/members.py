@@ -1,0 +1,99 @@
+"""What the posterior says of each star, and the isochrones that it draws through them."""
+
+import numpy as np
+import xarray as xr
+
+from emucal.stellar.cluster.likelihood import Likelihood, Parameters
+from emucal.stellar.cluster.mixture import BINARY, MEMBER, PLACE, PLACE_SQUARED
+
+# A star less likely than this to be a member is given no mass.
+LEAST_MEMBERSHIP = 0.01
+KEPT_ISOCHRONES = 40
+# A white dwarf is fainter than this absolute magnitude, and this far below the main sequence.
+WHITE_DWARF, BELOW_MAIN_SEQUENCE = 8.0, 4.0
+OFF, WHITE = "off the isochrone", "possible white dwarf"
+
+
+class Members:
+    """Sums over posterior draws."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self._likelihood, self._count = likelihood, len(likelihood.sample)
+        # Membership, and that times: the chance of a companion, the mass, its square, residuals.
+        self._sums = np.zeros((self._count, 4 + likelihood.sample.seen.shape[1]))
+        self._curves: list[np.ndarray] = []
+        self._moduli: list[float] = []
+        self._behind = np.zeros(self._count)
+
+    def add(self, at: Parameters, draw: int) -> None:
+        found = self._likelihood(at, draw)
+        member, mass = found.moments[:, MEMBER], 10**found.log_mass
+        place, squared = found.moments[:, [PLACE, PLACE_SQUARED]].T / (member + 1e-300)
+        # Two-point quadrature over the star's place along the isochrone.
+        places = place + np.sqrt(np.abs(squared - place**2)) * np.array([[-1], [1]])
+        masses = np.interp(places, np.arange(len(mass)), mass)
+        segment = place.astype(int).clip(0, len(mass) - 2)
+        residuals = found.pulls * (found.stars.noise + found.sheet.scatter[segment])
+        moments = [member * (masses**power).mean(axis=0) for power in (1, 2)]
+        self._sums += np.column_stack([member, found.moments[:, BINARY], *moments, residuals])
+        self._curves.append(np.column_stack([mass, (self._likelihood.matrix @ found.magnitudes).T]))
+        self._behind += (self._likelihood.sample.values - found.stars.values)[
+            :, self._likelihood.sample.reference
+        ]
+        self._moduli.append(float(at.distance_modulus))
+
+    def isochrones(self) -> xr.Dataset:
+        """Single stars as they would be measured, under some of the draws."""
+        curves = np.array(self._curves[:: -(-len(self._curves) // KEPT_ISOCHRONES)])
+        return xr.Dataset(
+            {
+                "mass": (("sample", "point"), curves[..., 0]),
+                "value": (("sample", "point", "quantity"), curves[..., 1:]),
+            },
+            {"quantity": self._likelihood.sample.photometry.names},
+        )
+
+    def stars(self) -> xr.Dataset:
+        """One entry for each row of the table. All but ``membership`` suppose a member."""
+        sample = self._likelihood.sample
+        photometry, membership = sample.photometry, self._sums[:, 0] / len(self._curves)
+        weight = np.where(membership < LEAST_MEMBERSHIP, np.nan, self._sums[:, 0])
+        binary, mass, squared, *residuals = self._sums[:, 1:].T / weight
+        flag = np.full(len(photometry), "no photometry", dtype=object)
+        flag[sample.rows] = np.where(membership < 0.5, np.where(self._white(), WHITE, OFF), "")
+
+        def by_row(values: np.ndarray) -> np.ndarray:
+            full = np.full((len(photometry), *values.shape[1:]), np.nan)
+            full[sample.rows] = values
+            return full
+
+        residual = np.where(sample.seen, np.transpose(residuals), np.nan)
+        return xr.Dataset(
+            {
+                "id": ("star", photometry.identifier.astype(str)),
+                "membership": ("star", by_row(membership)),
+                "mass": ("star", by_row(mass)),
+                "mass_sd": ("star", by_row(np.sqrt(np.abs(squared - mass**2)))),
+                "binary": ("star", by_row(binary)),
+                "modulus_offset": ("star", by_row(self._behind / len(self._curves))),
+                "flag": ("star", flag.astype(str)),
+                "residual": (("star", "quantity"), by_row(residual)),
+            },
+            {"quantity": photometry.names},
+        )
+
+    def _white(self) -> np.ndarray:
+        """Which stars are intrinsically faint, and far below the dwarfs of their colours."""
+        sample, curve = self._likelihood.sample, np.median(self._curves, axis=0)[:, 1:]
+        curve = curve[: self._likelihood.last_companion]
+        gaps = (sample.values[:, None] - curve) * sample.seen[:, None]
+        grey = sample.seen * sample.grey
+        below = (gaps @ grey[..., None])[..., 0] / np.maximum(grey.sum(axis=1), 1)[:, None]
+        alike = ((gaps - below[..., None] * grey[:, None]) ** 2).sum(axis=2).argmin(axis=1)
+        # A star with a good parallax is judged at its own distance.
+        value, sd = sample.parallax
+        modulus = np.median(self._moduli)
+        further = -5 * np.log10(np.where(value > 5 * sd, value / 10 ** (2 - modulus / 5), 1.0))
+        faint = sample.brightness - modulus - further > WHITE_DWARF
+        low = below[np.arange(self._count), alike] - further > BELOW_MAIN_SEQUENCE
+        return faint & low & (sample.seen.sum(axis=1) > 1)

@@ -1,0 +1,103 @@
+"""A cluster as a PyMC model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+
+from emucal.calibration.likelihood import MEDIAN
+from emucal.priors import Prior
+from emucal.sampling.graphs import WithGradient
+from emucal.stellar.cluster.discrepancy import TERMS, discrepancy_sds
+from emucal.stellar.cluster.likelihood import Likelihood, Parameters
+from emucal.stellar.cluster.priors import limits_of
+from emucal.stellar.priors import PARAMETERS, SCATTER
+
+# The distance from a bound, in dex or magnitudes, within which a parameter's scale is bent.
+EDGE = 0.02
+
+
+class SoftBounds(Transform):
+    """The identity, except within ``EDGE`` of a bound.
+
+    Age, metallicity, distance and extinction trade off along straight lines, which a logarithm
+    or a logit would bend.
+    """
+
+    name = "soft"
+    ndim_supp = 0
+
+    def __init__(self, lower: float, upper: float) -> None:
+        self.lower, self.upper = lower, upper
+        self.edge = min(EDGE, (upper - lower) / 8)
+        self._sides = [(b, sign) for b, sign in ((lower, -1), (upper, 1)) if np.isfinite(b)]
+
+    def backward(self, value: Any, *_: Any) -> Any:
+        bends = [s * self.edge * pt.softplus(s * (value - b) / self.edge) for b, s in self._sides]
+        return value - sum(bends)
+
+    def forward(self, value: Any, *_: Any) -> Any:
+        bends = [s * self.edge * pt.log1mexp(s * (value - b) / self.edge) for b, s in self._sides]
+        return value - sum(bends)
+
+    def log_jac_det(self, value: Any, *_: Any) -> Any:
+        """Up to a constant."""
+        return -sum((pt.softplus(s * (value - b) / self.edge) for b, s in self._sides), 0 * value)
+
+
+def unregistered(prior: Prior, name: str) -> Any:
+    """The prior's distribution, outside any model."""
+    with pm.Model(model=None):
+        return prior.variable(name)
+
+
+def build_model(likelihood: Likelihood, priors: Mapping[str, Prior]) -> pm.Model:
+    """Priors, and the stars' density given one draw from Step A.
+
+    That draw is data, ``step_a_draw``, and not a variable: this is the cut.
+    """
+    sample = likelihood.sample
+    rank = likelihood.rank
+    coords = {
+        "band": likelihood.bands,
+        "measurement": [name if stated else f"{name} (no sd)" for name, stated in sample.levels],
+        "term": TERMS,
+        "direction": range(rank),
+    }
+    dims = {"scatter": ["measurement"], "discrepancy": ["band", "term"]}
+    with pm.Model(coords=coords, check_bounds=False) as model:
+        step_a_draw = pm.Data("step_a_draw", np.array(MEDIAN))
+        given = {}
+        for name, prior in priors.items():
+            if name in PARAMETERS and prior.family != "Fixed":
+                bounds = SoftBounds(*limits_of(prior, name, likelihood.bounds))
+                variable = unregistered(prior, name)
+                given[name] = model.register_rv(variable, name, default_transform=bounds)
+            else:
+                shape = tuple(len(coords[dim]) for dim in dims.get(name, ()))
+                given[name] = prior.variable(name, shape=shape, dims=dims.get(name))
+        if "discrepancy" not in priors:
+            sds = discrepancy_sds(likelihood.bands)
+            given["discrepancy"] = pm.Normal(
+                "discrepancy", 0, sds, shape=sds.shape, dims=dims["discrepancy"]
+            )
+        if "scatter" not in priors:
+            # Where errors are not stated, the scatter has to stand for them too.
+            stated = np.array([stated for _, stated in sample.levels])
+            centre, spread = np.log(np.where(stated, 0.5, 2) * SCATTER), np.where(stated, 0.7, 0.9)
+            given["scatter"] = pm.LogNormal(
+                "scatter", centre, spread, shape=len(stated), dims="measurement"
+            )
+        if "faint_limit" not in priors:
+            # Counted in widths from the faintest stars, the limit hardly depends on its width.
+            reach = pm.StudentT("faint_reach", nu=4, mu=1, sigma=2)
+            limit = sample.faint_end - reach * given["faint_width"]
+            given["faint_limit"] = pm.Deterministic("faint_limit", limit)
+        if likelihood.case > 1:
+            given["emulator_error"] = pm.Normal("emulator_error", shape=rank, dims="direction")
+        stars = WithGradient(likelihood.cluster, len(Parameters._fields))
+        pm.Potential("stars", stars(*likelihood.parameters(given), step_a_draw)[0])
+    return model

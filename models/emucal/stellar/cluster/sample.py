@@ -1,0 +1,104 @@
+"""The stars to be fitted, and the density of those that are not on the cluster's isochrone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from emucal.errors import InputError
+from emucal.stellar.photometry import Photometry
+
+MIN_STARS, MAX_STARS = 3, 20_000
+# The field is a Student t with the sample's moments. It is widened in each band and in all
+# together, so that it can never stand in for a thin main sequence.
+FIELD_DOF, FIELD_BAND_SD, FIELD_GREY_SD = 4, 0.05, 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """``n`` stars with ``k`` measured magnitudes and colours."""
+
+    photometry: Photometry  # every row of the table
+    rows: np.ndarray  # (n,) those that have a measurement
+    values: np.ndarray  # (n, k), zero where not seen
+    seen: np.ndarray  # (n, k)
+    variance: np.ndarray  # (n, k) of the stated errors
+    level: np.ndarray  # (n, k) which inferred scatter adds to each
+    levels: list[tuple[str, bool]]  # each scatter's column, and whether its errors are stated
+    reference: int  # the column of the magnitude in which the sample has its faint limit
+    brightness: np.ndarray  # (n,) that magnitude, estimated where it is missing
+    parallax: np.ndarray  # (2, n) values and sds in mas, NaN where unknown
+    membership: np.ndarray  # (n,) probabilities from other evidence
+    log_field: np.ndarray  # (n,) of the photometry and the parallax
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def grey(self) -> np.ndarray:
+        """(k,): how each column responds to distance; one for magnitudes, zero for colours."""
+        return self.photometry.matrix.sum(axis=1)
+
+    @property
+    def faint_end(self) -> float:
+        return float(np.quantile(self.brightness, 0.98))
+
+
+def prepare(photometry: Photometry) -> Sample:
+    """Rows without any photometry are left out; a cell that cannot be read is an error."""
+    for problem in photometry.problem:
+        if problem and not problem.endswith("has no photometry"):
+            raise InputError(problem)
+    rows = np.flatnonzero(photometry.problem == "")
+    if not MIN_STARS <= len(rows) <= MAX_STARS:
+        raise InputError(f"a cluster needs {MIN_STARS} to {MAX_STARS:,} stars, got {len(rows):,}")
+    stars = photometry.subset(rows)
+    seen, stated = np.isfinite(stars.values), np.isfinite(stars.sd)
+    counts = seen.sum(axis=0)
+    if not (counts * stars.matrix.sum(axis=1)).any() or (seen.sum(axis=1) < 2).all():
+        found = ", ".join(np.array(stars.names)[counts > 0])
+        raise InputError(f"a cluster needs a magnitude and a second band or colour, got {found}")
+    reference = int((counts * stars.matrix.sum(axis=1)).argmax())
+    codes, level = 2 * np.arange(seen.shape[1]) + stated, np.zeros(seen.shape, dtype=np.int64)
+    kinds, level[seen] = np.unique(codes[seen], return_inverse=True)
+    values = np.where(seen, stars.values, 0.0)
+    floor = stars.matrix @ (FIELD_BAND_SD**2 * np.eye(len(stars.bands)) + FIELD_GREY_SD**2)
+    log_field, filled = _field(values, seen, floor @ stars.matrix.T)
+    parallax = stars.extra("parallax")
+    if (known := np.isfinite(parallax[0])).any():
+        own = parallax[0, known]
+        floor = (0.3 * np.median(own)) ** 2 + np.mean(np.nan_to_num(parallax[1, known]) ** 2) + 0.01
+        log_field[known] += _field(own[:, None], known[known, None], np.array([[floor]]))[0]
+    return Sample(
+        photometry,
+        rows,
+        values,
+        seen,
+        np.where(seen & stated, stars.sd, 0.0) ** 2,
+        level,
+        [(stars.names[kind // 2], bool(kind % 2)) for kind in kinds],
+        reference,
+        filled[:, reference],
+        parallax,
+        np.nan_to_num(stars.extra("membership")[0], nan=1.0),
+        log_field,
+    )
+
+
+def _field(values: np.ndarray, seen: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each star's log density (n,), and its values (n, k) with the gaps filled by regression."""
+    mean = values.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)
+    both, scale = seen[:, :, None] & seen[:, None, :], floor + np.eye(len(floor))
+    # Expectation-maximisation, as the faint stars are usually the ones that lack a band.
+    for _ in range(30):
+        own = np.where(both, scale, np.eye(len(floor)))
+        precision, gaps = np.linalg.inv(own) * both, values - mean
+        pulls = (precision @ gaps[..., None])[..., 0]
+        filled = mean + pulls @ scale
+        mean, unknown = filled.mean(axis=0), scale - scale @ precision.mean(axis=0) @ scale
+        scale = np.atleast_2d(np.cov(filled.T, bias=True)) + unknown + floor
+    count = seen.sum(axis=1)
+    half = (FIELD_DOF + count) / 2
+    constant = gammaln(half) - gammaln(FIELD_DOF / 2) - count * np.log(FIELD_DOF * np.pi) / 2
+    distance = np.log1p((gaps * pulls).sum(axis=1) / FIELD_DOF)
+    return constant - np.linalg.slogdet(own)[1] / 2 - half * distance, filled
