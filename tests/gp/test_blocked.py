@@ -36,16 +36,20 @@ class BlockedKernel:
 def test_it_equals_dense_algebra_under_its_own_prior(nugget):
     z, new = design(61, 2, seed=1), points(design(30, 2, seed=2))
     y = np.sin(z @ [[5, 1], [2, 7]])
-    gp = Blocked(Kernel.named("matern32"), BETA, points(z, nugget), y, 5)
+    gp = Blocked(Kernel.named("matern32"), BETA, points(z, nugget), y, 5, BETA)
     dense = Exact(BlockedKernel(gp), BETA, points(z, nugget), y)
     found, expected = gp.project(new), dense.project(new)
+    # An anchor's residual is divided by the jitter, and its rounding error with it.
+    rounding = np.finfo(float).eps / (JITTER + np.min(nugget)) * np.abs(dense.alpha).max()
+    errors, variances = gp.leave_one_out()
+    for alpha in (gp.alpha, errors / variances[:, None]):
+        np.testing.assert_allclose(alpha, dense.alpha, rtol=1e-4, atol=rounding)
     for a, b in [
         (gp.terms, dense.terms),
-        (gp.alpha, dense.alpha),
         (found.mean, expected.mean),
         (found.variance, expected.variance),
         (gp.covariance(found, found), dense.covariance(expected, expected)),
-        *zip(gp.leave_one_out(), dense.leave_one_out(), strict=True),
+        (variances, dense.leave_one_out()[1]),
     ]:
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-7)
 
@@ -54,7 +58,7 @@ def test_it_equals_dense_algebra_under_its_own_prior(nugget):
 def test_on_a_grid_it_interpolates_and_stays_positive(kernel):
     z = np.stack(np.meshgrid(*[np.linspace(0, 1, 25)] * 2), axis=-1).reshape(-1, 2)
     y = np.sin(4 * z[:, :1] + z[:, 1:])
-    gp = Blocked(Kernel.named(kernel), BETA, points(z), y, 20)
+    gp = Blocked(Kernel.named(kernel), BETA, points(z), y, 20, BETA)
     found = gp.project(points(np.vstack([z, 0.5 + 0.05 * design(300, 2, seed=1)])))
     np.testing.assert_allclose(found.mean[: len(z)], y, atol=1e-5)
     assert found.variance[: len(z)].max() < 2 * JITTER
@@ -65,9 +69,19 @@ def test_with_noise_every_run_counts():
     z, new = design(1500, 2, seed=1), points(design(200, 2, seed=2))
     y = np.sin(4 * z[:, :1]) + np.random.default_rng(0).normal(0, 0.3, (1500, 1))
     given = (Kernel.named("squared_exponential"), BETA, points(z, 0.09), y)
-    found, exact = Blocked(*given, 20).project(new), Exact(*given).project(new)
+    found, exact = Blocked(*given, 20, BETA).project(new), Exact(*given).project(new)
     assert (np.abs(found.mean - exact.mean)[:, 0] < 0.05 * np.sqrt(exact.variance)).all()
     np.testing.assert_allclose(found.variance, exact.variance, rtol=0.02)
+
+
+def test_the_mean_moves_little_from_draw_to_draw():
+    z, new, kernel = design(400, 2, seed=1), design(200, 2, seed=2), Kernel.named("matern32")
+    y, true = (np.abs(x - 0.4).sum(axis=1, keepdims=True) for x in (z, new))
+    a, b = (
+        Blocked(kernel, np.array(beta), points(z), y, 20, np.ones(2)).project(points(new)).mean
+        for beta in ([1.0, 1.1], [1.1, 1.0])
+    )
+    assert np.std(a - b) < 0.2 * np.std(a - true)
 
 
 def test_blocks_are_even_and_follow_the_length_scales():

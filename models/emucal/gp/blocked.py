@@ -16,8 +16,8 @@ from emucal.gp.exact import JITTER, Points, Projection, Terms
 from emucal.gp.kernels import Kernel
 from emucal.gp.partition import Partition
 
-# There are this many anchors for each run of a block, chosen among this many runs each.
-ANCHORS, CANDIDATES = 3, 3
+# There are up to this many anchors for each run of a block.
+ANCHORS = 3
 # Small blocks get more, up to a tenth of the runs, while anchors times runs stay below this.
 CHEAP = 2_500_000
 # A run that earlier anchors explain but for this share of its variance is not needed as one.
@@ -25,13 +25,23 @@ EXPLAINED = 1e-10
 
 
 class Blocked:
-    """Stands in for :class:`Exact`, with blocks of at most ``neighbours`` runs."""
+    """Stands in for :class:`Exact`, with blocks of at most ``neighbours`` runs.
+
+    ``layout`` is the ``beta`` that shapes the blocks. Were they to move from draw to draw, so
+    would the approximation's error, and a calibration would need hundreds of draws to settle.
+    """
 
     def __init__(
-        self, kernel: Kernel, beta: np.ndarray, points: Points, y: np.ndarray, neighbours: int
+        self,
+        kernel: Kernel,
+        beta: np.ndarray,
+        points: Points,
+        y: np.ndarray,
+        neighbours: int,
+        layout: np.ndarray,
     ) -> None:
         self.kernel, self.beta, self.points = kernel, beta, points
-        self.partition = Partition(points.z, beta, neighbours)
+        self.partition = Partition(points.z, layout, neighbours)
         self._choose_anchors(max(ANCHORS * neighbours, min(len(y) // 10, CHEAP // len(y))))
         blocks, rank = self.partition.blocks, len(self._anchors)
         width, size = rank + points.trend.shape[1], max(map(len, blocks))
@@ -67,11 +77,10 @@ class Blocked:
         self.terms = Terms(log_det, quadratic, len(y) - points.trend.shape[1])
 
     def _choose_anchors(self, most: int) -> None:
-        """Take in turn the run that the anchors so far explain least: a pivoted Cholesky."""
-        z = self.points.z[some_rows(len(self.points.z), CANDIDATES * most)]
+        """Always the same runs, less those that a pivoted Cholesky finds redundant."""
+        z = self.points.z[some_rows(len(self.points.z), most)]
         matrix = self.kernel(z, z, self.beta)
         lower, order, rank, _ = lapack.dpstrf(matrix.T, tol=EXPLAINED, lower=True, overwrite_a=True)
-        rank = min(rank, most)
         self._anchors = z[order[:rank] - 1]
         self._lower = np.asfortranarray(np.tril(lower[:rank, :rank]))
 
