@@ -25,7 +25,7 @@ from emucal.tables.data import Runs
 # Below this many runs, threads in the linear algebra cost more than they give.
 THREADED_RUNS = 600
 # Missing outputs are filled in by a stationary GP.
-STATIONARY = {"warp": False, "uneven_noise": False}
+STATIONARY = {"mean": "constant", "warp": False, "uneven_noise": False}
 
 
 def choose_and_fit(
@@ -57,7 +57,7 @@ def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
 
     def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
-        trial = try_form(plan.forms[-1].but(layer=None, uneven=False), u, weights)
+        trial = try_form(plan.forms[-1].but(layer=None, uneven=False, mean="constant"), u, weights)
         return trial.form, trial.values
 
     with threadpool_limits(1):

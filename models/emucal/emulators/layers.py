@@ -12,8 +12,6 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy import special
-from scipy.interpolate import PchipInterpolator
-from scipy.stats import qmc
 
 from emucal.gp.kernels import Kernel
 from emucal.spec import Spec
@@ -21,10 +19,15 @@ from emucal.spec import Spec
 # A monotone warp's slope is a sum of normal bumps, one to a cell, out to REACH past the runs.
 CELL, REACH = 1 / 40, 0.1
 CENTRES = np.arange(-8, 49) * CELL
+INSIDE = slice(8, 49)
 MAX_KNOTS = 200
 # The size of the log slope's first cosines, and the power of frequency by which it falls.
 SPECTRA = {"smooth": (0.7, 2.0), "rough": (1.5, 1.0)}
-LATENT_KERNEL = Kernel.named("matern52")
+# The prior sds of a gentle log slope's tilt and end powers. Turned warps come with many runs.
+GENTLE_SDS = {"gentle": (0.8, 0.18), "turned": (2.0, 0.3)}
+LATENT_KERNEL, LATENT_BETA = Kernel.named("matern52"), 8.0
+# The prior sd of how far an unconstrained layer moves an input, whose range is one.
+SHIFT_SD = 0.3
 
 
 class Monotone(Spec):
@@ -64,10 +67,26 @@ class Monotone(Spec):
         near = xp.clip(u, -REACH, 1 + REACH)[:, :, None]
         erf = special.erf if xp is np else xp.erf
         # Far from the runs, the warp goes on at its mean slope.
-        return CELL * (erf((near - CENTRES) / (1.3 * CELL)) / 2 + u[:, :, None] - near)
+        beyond = (u[:, :, None] - near) / len(CENTRES)
+        return CELL * erf((near - CENTRES) / (1.3 * CELL)) / 2 + beyond
 
     def apply(self, coefficients: Any, u: Any, features: Any, xp: Any = np) -> Any:
         return (features * xp.exp(coefficients @ _log_slopes(self.style, self.waves))).sum(axis=-1)
+
+
+class Turned(Monotone):
+    """A gentle warp, then a linear map: the kernel's axes need not be the inputs'."""
+
+    style: Literal["turned"] = "turned"  # type: ignore[assignment]
+
+    def shape(self, inputs: Any) -> tuple[Any, Any]:
+        return inputs, super().shape(inputs)[1] + inputs
+
+    def apply(self, coefficients: Any, u: Any, features: Any, xp: Any = np) -> Any:
+        basis = _log_slopes(self.style, self.waves)
+        slopes = xp.exp(coefficients[:, : len(basis)] @ basis)
+        z = (features * slopes).sum(axis=-1) / slopes[:, INSIDE].mean(axis=-1)
+        return z + SHIFT_SD * z @ coefficients[:, len(basis) :]
 
 
 class Latent(Spec):
@@ -91,7 +110,7 @@ class Latent(Spec):
         return u + features @ coefficients.T
 
 
-type Layer = Monotone | Latent
+type Layer = Monotone | Turned | Latent
 
 
 @cache
@@ -100,22 +119,28 @@ def _log_slopes(style: str, waves: int) -> np.ndarray:
     if style in SPECTRA:
         (size, decay), order = SPECTRA[style], np.arange(1, waves + 1)[:, None]
         return size * np.cos(np.pi * order * CENTRES) / np.hypot(1, order / 2) ** decay
+    # A power of the distance from each end, rounded off within a cell of it.
     end = np.log(np.logaddexp(0, CENTRES / 0.01) * 0.01 + 0.02)
-    terms = np.array([2 * CENTRES, 0.3 * end, 0.3 * end[::-1]])
+    tilt, power = GENTLE_SDS[style]
+    terms = np.array([tilt * CENTRES, power * end, power * end[::-1]])
     return terms - terms.mean(axis=1, keepdims=True)
 
 
 @cache
 def _anchors(inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The latent GPs' anchors and ``beta``, and the map from correlations to features."""
+    from scipy.stats import qmc  # Slow to import, and seldom needed.
+
     anchors = qmc.Halton(inputs, scramble=False).random(12 if inputs == 1 else 24)
-    beta = np.full(inputs, 8 / inputs)
+    beta = np.full(inputs, LATENT_BETA / inputs)
     root = np.linalg.cholesky(LATENT_KERNEL(anchors, anchors, beta))
-    return anchors, beta, 0.3 * np.linalg.inv(root).T
+    return anchors, beta, SHIFT_SD * np.linalg.inv(root).T
 
 
 @cache
 def _cubics(knots: tuple[float, ...]) -> np.ndarray:
+    from scipy.interpolate import PchipInterpolator
+
     return PchipInterpolator(knots, np.linspace(0, 1, len(knots))).c.T
 
 

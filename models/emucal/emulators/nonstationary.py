@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import ks_1samp, uniform
 
-from emucal.emulators.layers import Latent, Layer, Monotone
+from emucal.emulators.layers import Latent, Layer, Monotone, Turned
 from emucal.emulators.plan import Form
 from emucal.emulators.specs import GP, DeepGP
 from emucal.emulators.trials import HeldOut, Trial, cross_validate, try_form
@@ -14,8 +14,11 @@ from emucal.errors import InputError
 from emucal.gp.kernels import NAMED
 
 # What each has to gain in ``HeldOut.robust_loss``: about that share of the error.
-COSTS = {"gentle": 0.06, "smooth": 0.1, "rough": 0.35, "latent": 0.4}
-UNEVEN_COST = 0.05
+COSTS = {"gentle": 0.06, "turned": 0.07, "smooth": 0.1, "rough": 0.35, "latent": 0.4}
+UNEVEN_COST, LINEAR_COST = 0.05, 0.03
+GENTLE = Monotone(style="gentle")
+# Turning the axes takes a coefficient for each pair of inputs, and so many runs.
+TURNED_RUNS, TURNED_INPUTS = 450, range(2, 16)
 # Unless it is asked for, a plain GP is left stationary below this many runs, and runs an input.
 MIN_RUNS, MIN_RUNS_AN_INPUT = 20, 5
 # Ranks are tried when some input's distribution is this far from uniform.
@@ -38,8 +41,9 @@ def extend(
     free = spec.kernel is None and "beta" not in spec.priors
     free &= len(u) >= max(MIN_RUNS, MIN_RUNS_AN_INPUT * u.shape[1])
     warp = (free or isinstance(spec, DeepGP)) if spec.warp is None else spec.warp
-    uneven = (free and base.form.nugget) if spec.uneven_noise is None else spec.uneven_noise
-    if not (warp or uneven):
+    uneven = free if spec.uneven_noise is None else spec.uneven_noise
+    linear = free and spec.mean is None
+    if not (warp or linear or (uneven and base.form.nugget)):
         return base
 
     def judge(trial: Trial, found: HeldOut | None = None) -> list[Judged]:
@@ -48,7 +52,11 @@ def extend(
             return []
         form = trial.form
         cost = UNEVEN_COST * form.uneven + (COSTS[form.layer.style] if form.layer else 0.0)
-        if form.flexible:
+        if form.layer in (GENTLE, Turned()) and weights.shape[1] > 1:
+            # Many weights hold a shared warp in check: where it does not help, it hardly harms.
+            cost -= COSTS["gentle"]
+        cost += LINEAR_COST * (form.mean != base.form.mean)
+        if trial is not base:
             log.append(form.summary() | {"log_loss": found.log_loss})
         return [Judged(found.robust_loss + cost, trial, found)]
 
@@ -61,14 +69,22 @@ def extend(
                 # Leave-one-out flatters a warp, so one that loses by it needs no folds.
                 if not field or trial.score < 1.1 * base.score:
                     field += judge(trial)
-    if uneven and field:
-        best = min(field, key=lambda entry: entry.loss).trial
-        trial = try_form(best.form.but(nugget=True, uneven=True), u, weights, best)
-        field = judge(trial) + ([] if spec.uneven_noise else field)
     if not field:
         raise InputError("these runs are too close together for the model; allow it a nugget")
-    _, trial, found = min(field, key=lambda entry: entry.loss)
-    if spec.kernel or not trial.form.flexible:
+    best = min(field, key=lambda entry: entry.loss)
+
+    def change(best: Judged, *, forced: bool = False, **changes: Any) -> Judged:
+        rival = judge(try_form(best.trial.form.but(widen=1.0, **changes), u, weights, best.trial))
+        return min(rival if forced and rival else [best, *rival], key=lambda entry: entry.loss)
+
+    if linear and not best.trial.form.deep:
+        best = change(best, mean="linear")
+    if best.trial.form.layer == GENTLE and len(u) >= TURNED_RUNS and u.shape[1] in TURNED_INPUTS:
+        best = change(best, layer=Turned())
+    if uneven and best.trial.form.nugget:
+        best = change(best, forced=bool(spec.uneven_noise), uneven=True)
+    _, trial, found = best
+    if spec.kernel or trial is base:
         return trial
     ratio = min(1.5 * found.typical_ratio, MAX_DEEP_WIDEN) if trial.form.deep else found.ratio
     return trial._replace(form=trial.form.but(widen=max(ratio, 1.0)))
@@ -76,11 +92,11 @@ def extend(
 
 def _layers(spec: GP, u: np.ndarray) -> Iterator[Layer]:
     if not isinstance(spec, DeepGP):
-        yield Monotone(style="gentle")
+        yield GENTLE
         return
     inputs = u.shape[1]
     if spec.layer is None and not spec.warp:
-        yield Monotone(style="gentle")
+        yield GENTLE
     if spec.layer != "latent":
         gap = max(ks_1samp(column, uniform.cdf).statistic for column in u.T)
         for layer in (Monotone.deep("smooth", inputs), Monotone.deep("rough", inputs)):

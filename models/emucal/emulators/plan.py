@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from emucal.emulators.layers import NOISE_WAVES, Latent, Monotone, noise_features
+from emucal.emulators.layers import NOISE_WAVES, Latent, Monotone, Turned, noise_features
 from emucal.emulators.specs import Mean
 from emucal.gp.exact import Exact, Points
 from emucal.gp.kernels import Kernel
@@ -26,7 +26,7 @@ class Form(Spec):
     priors: dict[str, Prior]
     scaled: bool = True  # whether its weights are standardised
     widen: float = 1.0  # multiplies predictive variances that cross-validation found too small
-    layer: Monotone | Latent | None = None  # warps the inputs
+    layer: Monotone | Turned | Latent | None = None  # warps the inputs
     uneven: bool = False  # whether the nugget depends on the inputs
 
     @property
@@ -37,7 +37,7 @@ class Form(Spec):
     @property
     def deep(self) -> bool:
         """Whether its layer is so free that the posterior is far from normal."""
-        return self.layer is not None and self.layer.style != "gentle"
+        return self.layer is not None and self.layer.style not in ("gentle", "turned")
 
     @property
     def layer_variable(self) -> str:
@@ -50,7 +50,7 @@ class Form(Spec):
         if getattr(self.layer, "knots", None) is not None:
             warp += ", over ranks"
         noise = {"nugget": self.nugget, "uneven_noise": self.uneven}
-        return {"kernel": self.kernel, **noise, "warp": warp}
+        return {"kernel": self.kernel, "mean": self.mean, **noise, "warp": warp}
 
     def over(self, u: np.ndarray) -> Form:
         """The same form for the runs at ``u``, on whose ranks its layer may depend."""

@@ -7,7 +7,7 @@ import numpy as np
 from emucal.emulators import basis
 from emucal.emulators.nonstationary import extend
 from emucal.emulators.plan import Form, Plan, Values
-from emucal.emulators.specs import GP, PCAGP, Model
+from emucal.emulators.specs import GP, PCAGP, DeepGP, Model
 from emucal.emulators.trials import SCORE_RUNS, HeldOut, Trial, cross_validate, try_form
 from emucal.errors import InputError
 from emucal.folds import some_rows
@@ -32,11 +32,12 @@ def _best_stationary(
 ) -> tuple[Trial, HeldOut | None]:
     """The best kernel, with a nugget if that helps, and its score if it had rivals."""
     trials: list[Trial] = []
+    mean = spec.mean or "constant"
     for nugget in [False, True] if spec.nugget is None else [spec.nugget]:
         own: list[Trial] = []
         for kernel in [spec.kernel] if spec.kernel else NAMED:
             form = Form(
-                kernel=kernel, mean=spec.mean, nugget=nugget, priors=spec.priors, scaled=spec.scale
+                kernel=kernel, mean=mean, nugget=nugget, priors=spec.priors, scaled=spec.scale
             )
             own.append(try_form(form, u, weights, own[-1] if own else None))
             # Kernels run from smooth to rough: stop once roughness has clearly stopped helping.
@@ -119,13 +120,16 @@ def _choose_pca(
     groups = [group for group in np.hsplit(scores[:, :count], range(1, single + 1)) if group.size]
     if model.shared is None and not _separate_helps(shared, u, groups):
         return count, [shared]
+    if spec.warp is None and not isinstance(spec, DeepGP) and shared.form.layer is None:
+        # A search for each weight would take minutes, and mostly find noise.
+        spec = spec.but(warp=False, mean=shared.form.mean, uneven_noise=shared.form.uneven)
     return count, _each(spec, u, groups, [])
 
 
 def _separate_helps(shared: Trial, u: np.ndarray, groups: list[np.ndarray]) -> bool:
     """Whether the groups predict clearly better with hyperparameters of their own."""
     # A fit flatters its own leave-one-out error, by about this much for each parameter.
-    optimism = np.exp(3 * (u.shape[1] + 1) / len(shared.errors))
+    optimism = np.exp(3 * sum(map(np.size, shared.start.values())) / len(shared.errors))
     errors = np.hstack([try_form(shared.form, u, group, shared).errors for group in groups])
     loss = optimism * (errors**2).sum() + (shared.errors[:, errors.shape[1] :] ** 2).sum()
     return bool(loss < SEPARATE_GAIN**2 * (shared.errors**2).sum())

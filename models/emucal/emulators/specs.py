@@ -33,7 +33,8 @@ class GP(Spec):
         ``"squared_exponential"``, ``"matern92"``, ``"matern52"``, ``"matern32"``, ``"matern12"``,
         ``"matern(ORDER)"`` or ``"power_exponential(POWER)"``. Left open, it is chosen among the
         first five, and intervals are widened if cross-validation finds them too narrow.
-    mean : {"constant", "zero", "linear"}
+    mean : {"constant", "zero", "linear"}, optional
+        By default constant, or linear if that predicts better.
     nugget : bool, optional
         Whether the runs scatter around the GP.
     noisy : bool, optional
@@ -43,8 +44,8 @@ class GP(Spec):
     warp : bool, optional
         Whether each input is stretched by a gentle, learned, increasing function.
     uneven_noise : bool, optional
-        Whether the nugget depends on the inputs. Left open, this and ``warp`` are tried only if
-        the kernel is open too.
+        Whether the nugget depends on the inputs. Left open, this, ``warp`` and a linear mean are
+        tried only if the kernel is open too.
     priors : dict, optional
         Replacements for the priors on ``"beta"`` (each input's inverse squared length scale),
         ``"precision"`` (lambda, one over the GP's variance) and ``"nugget"`` (relative to that
@@ -55,7 +56,7 @@ class GP(Spec):
 
     kind: Literal["gp"] = "gp"
     kernel: Annotated[str, AfterValidator(_known_kernel)] | None = None
-    mean: Mean = "constant"
+    mean: Mean | None = None
     nugget: bool | None = None
     noisy: bool | None = None
     warp: bool | None = None
