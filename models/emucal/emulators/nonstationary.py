@@ -122,6 +122,7 @@ def _finalists(
     found = []
     for nugget in nuggets:
         trials = [try_form(plain.but(kernel=k, nugget=nugget), u, weights, base) for k in kernels]
+        trials = [trial for trial in trials if not (trial.hides_noise and len(nuggets) > 1)]
         count = 2 if plain.deep and layer.style != "latent" and nugget == nuggets[0] else 1
         found += sorted(trials, key=lambda trial: -trial.log_density)[:count]
     return found

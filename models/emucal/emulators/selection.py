@@ -43,11 +43,11 @@ def _best_stationary(
             # Kernels run from smooth to rough: stop once roughness has clearly stopped helping.
             if len(own) > 2 and own[-1].score > 1.1 * min(trial.score for trial in own):
                 break
-        trials += own
+        trials += [trial for trial in own if not (trial.hides_noise and spec.nugget is None)]
     finalists = sorted((t for t in trials if np.isfinite(t.score)), key=lambda trial: trial.score)
     if not finalists:
         raise InputError("these runs are too close together for the model; allow it a nugget")
-    if len(trials) == 1:
+    if spec.kernel and spec.nugget is not None:
         return finalists[0], None
     best: tuple[float, Trial, HeldOut | None] = (np.inf, finalists[0], None)
     for count, trial in enumerate(finalists, start=1):

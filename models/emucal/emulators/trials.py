@@ -8,6 +8,7 @@ from emucal.emulators import basis
 from emucal.emulators.plan import Form, Values
 from emucal.emulators.step_a import starting_points, step_a_density
 from emucal.folds import folds, some_rows
+from emucal.gp.exact import JITTER
 from emucal.sampling.density import Density
 from emucal.sampling.laplace import STEP, covariance_root, find_mode
 from emucal.scores import normal_crps
@@ -20,6 +21,8 @@ SPARE_RUNS = 150
 # The degrees of freedom of the Student t that keeps a few wild errors from deciding a score.
 TAILS = 4
 DIRECTIONS = 12
+# Scatter above this share of the outputs' sd is more than rounding.
+VISIBLE_NOISE = 1e-3
 
 
 class HeldOut(NamedTuple):
@@ -57,11 +60,6 @@ class HeldOut(NamedTuple):
         crps = normal_crps(np.sqrt(self.squares), np.sqrt(variances)).mean()
         return float(np.log(crps) + (np.log(variances) + tails).mean() / 2) / 2
 
-    @property
-    def crps(self) -> float:
-        variances = self.variances * max(self.typical_ratio, 1.0)
-        return float(normal_crps(np.sqrt(self.squares), np.sqrt(variances)).mean())
-
 
 class Trial(NamedTuple):
     """One form at its posterior mode."""
@@ -72,6 +70,8 @@ class Trial(NamedTuple):
     errors: np.ndarray  # leave-one-out, in the weights' units
     score: float
     log_density: float
+    # Without a nugget, it fits scatter by a variance so vast that the jitter becomes one.
+    hides_noise: bool = False
 
 
 def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None = None) -> Trial:
@@ -91,7 +91,10 @@ def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None 
     errors, variances = gp.leave_one_out()
     sd = np.sqrt(variances * gp.terms.quadratic / gp.terms.dof)
     score = normal_crps(np.linalg.norm(errors, axis=1), sd).mean()
-    return Trial(form, density.unpack(mode.vector), values, errors, score, mode.log_density)
+    jitter_sd = np.sqrt(JITTER * gp.terms.quadratic / gp.terms.dof)
+    visible = jitter_sd > VISIBLE_NOISE * np.sqrt(weights.var(axis=0).sum())
+    hides = bool(not form.nugget and visible and np.median(variances) < 10 * JITTER)
+    return Trial(form, density.unpack(mode.vector), values, errors, score, mode.log_density, hides)
 
 
 def cross_validate(trial: Trial, u: np.ndarray, weights: np.ndarray) -> HeldOut | None:
