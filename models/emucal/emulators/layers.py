@@ -23,8 +23,6 @@ INSIDE = slice(8, 49)
 MAX_KNOTS = 200
 # The size of the log slope's first cosines, and the power of frequency by which it falls.
 SPECTRA = {"smooth": (0.7, 2.0), "rough": (1.5, 1.0)}
-# The prior sds of a gentle log slope's tilt and end powers. Turned warps come with many runs.
-GENTLE_SDS = {"gentle": (0.8, 0.18), "turned": (2.0, 0.3)}
 LATENT_KERNEL, LATENT_BETA = Kernel.named("matern52"), 8.0
 # The prior sd of how far an unconstrained layer moves an input, whose range is one.
 SHIFT_SD = 0.3
@@ -121,8 +119,7 @@ def _log_slopes(style: str, waves: int) -> np.ndarray:
         return size * np.cos(np.pi * order * CENTRES) / np.hypot(1, order / 2) ** decay
     # A power of the distance from each end, rounded off within a cell of it.
     end = np.log(np.logaddexp(0, CENTRES / 0.01) * 0.01 + 0.02)
-    tilt, power = GENTLE_SDS[style]
-    terms = np.array([tilt * CENTRES, power * end, power * end[::-1]])
+    terms = np.array([2 * CENTRES, 0.3 * end, 0.3 * end[::-1]])
     return terms - terms.mean(axis=1, keepdims=True)
 
 
