@@ -46,12 +46,12 @@ def curves(rng: np.random.Generator) -> dict[str, dict]:
 
 def stars(rng: np.random.Generator) -> dict[str, dict]:
     grid = read_grid()
-    giant = grid.sel(feh=-0.5, log_age=9.5, eep=540)
+    subgiant = grid.sel(feh=-0.5, log_age=8.7, eep=465)
     isochrone = grid[["mass", "B"]].sel(feh=-0.5, log_age=9.0, eep=slice(202, 707)).dropna("eep")
     table = isochrone.to_dataframe()[["mass", "B"]].astype(float).drop_duplicates("mass")
     chosen = table.index[np.linspace(0, len(table) - 1, 60).round().astype(int)]
     return {
-        "giant": {band: [rng.normal(float(giant[band]), 0.02)] for band in "UBV"},
+        "subgiant": {band: [rng.normal(float(subgiant[band]), 0.02)] for band in "UBV"},
         "b_of_mass_runs": table.loc[chosen].to_dict("list"),
         "b_of_mass_test": table.drop(chosen).to_dict("list"),
     }

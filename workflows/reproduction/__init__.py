@@ -1,0 +1,1 @@
+"""The parts of ``reproduce.py``. Each draws its figures and returns what the page quotes."""
