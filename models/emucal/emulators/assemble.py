@@ -150,7 +150,7 @@ def _judge(
             why += f"; hyperparameters come from {FIT_RUNS} of the {runs} runs"
         return Finding("converged", f"Step A used the Laplace approximation at the mode{why}.")
     fixed = {name for name, prior in plan.forms[0].priors.items() if prior.family == "Fixed"}
-    quantities = {}
+    quantities: dict[str, np.ndarray] = {}
     for k, part in enumerate(sampled):
         own = {"the predictions": probes[k]} if k in probes else part.values
         where = f" of component {k}" if len(sampled) > 1 else ""

@@ -29,7 +29,7 @@ _recent: list[tuple[xr.DataTree, xr.DataTree, Emulator]] = []
 def emulator_of(fit: Result) -> Emulator:
     """The emulator in a Step-A result, or in a later result that carries one."""
     for result, posterior, emulator in _recent:
-        if result is fit and result.children.get("posterior") is posterior:
+        if result.children.get("posterior") is posterior and result is fit:
             return emulator
     result = load(fit)
     emulator = Emulator(load(result.children.get("emulator", result), stage="emulator"))
@@ -127,7 +127,7 @@ class Emulator:
                 return [None]
         if not 1 <= count <= len(self):
             raise InputError(f"draws must be between 1 and {len(self)}, got {count}")
-        return (np.arange(count) * len(self) // count).tolist()
+        return [k * len(self) // count for k in range(count)]
 
     def draws(self, count: int | None = None) -> Iterator[Draw]:
         return map(self.draw, self.spread(count))

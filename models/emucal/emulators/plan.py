@@ -46,7 +46,7 @@ class Form(Spec):
 
     def summary(self) -> dict[str, Any]:
         """Its choices, as a table of candidates lists them."""
-        warp = self.layer.style if self.layer else "none"
+        warp: str = self.layer.style if self.layer else "none"
         if getattr(self.layer, "knots", None) is not None:
             warp += ", over ranks"
         noise = {"nugget": self.nugget, "uneven_noise": self.uneven}

@@ -1,6 +1,6 @@
 """Make the choices that a specification leaves open, by cross-validation at the mode."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -33,12 +33,11 @@ def _best_stationary(
     """The best kernel, with a nugget if that helps, and its score if it had rivals."""
     trials: list[Trial] = []
     mean = spec.mean or "constant"
+    priors = {str(name): prior for name, prior in spec.priors.items()}
     for nugget in [False, True] if spec.nugget is None else [spec.nugget]:
         own: list[Trial] = []
         for kernel in [spec.kernel] if spec.kernel else NAMED:
-            form = Form(
-                kernel=kernel, mean=mean, nugget=nugget, priors=spec.priors, scaled=spec.scale
-            )
+            form = Form(kernel=kernel, mean=mean, nugget=nugget, priors=priors, scaled=spec.scale)
             own.append(try_form(form, u, weights, own[-1] if own else None))
             # Kernels run from smooth to rough: stop once roughness has clearly stopped helping.
             if len(own) > 2 and own[-1].score > 1.1 * min(trial.score for trial in own):
@@ -66,6 +65,7 @@ def choose(
 ) -> tuple[Plan, list[Values], list[Any]]:
     """The plan, a starting point for each of its GPs, and the candidates' scores."""
     log: list[Any] = []
+    kind: Literal["outputs", "joint", "by_output"]
     scales = basis.column_scales(y, outputs)
     if not scales.any():
         raise InputError("no output varies between the runs, so there is nothing to emulate")
@@ -104,7 +104,7 @@ def _choose_pca(
         blocks = [centred[:, columns] for columns in outputs.columns.values()]
         scores = np.hstack([basis.principal(block, wanted)[0] for block in blocks])
         groups = [scores] if model.shared else np.hsplit(scores, scores.shape[1])
-        return wanted * sum(block.any() for block in blocks), _each(spec, u, groups, log)
+        return wanted * sum(bool(block.any()) for block in blocks), _each(spec, u, groups, log)
     scores = basis.principal(centred, wanted or basis.MAX_COMPONENTS)[0]
     count = scores.shape[1]
     if wanted is not None and count < wanted:

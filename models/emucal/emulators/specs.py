@@ -129,10 +129,11 @@ class Sampler(Spec):
 def poster(runs: Runs) -> Model:
     """The exact model of Bajaj's poster, for one output or for curves."""
     priors: dict[Any, Any] = {"beta": "Gamma(2, 1)", "precision": "Gamma(5, 5)"}
-    exact = {"mean": "zero", "nugget": False}
+    exact: dict[str, Any] = {"mean": "zero", "nugget": False}
     if len(runs.outputs) == 1:
         return GP(kernel="squared_exponential", priors=priors, scale=False, **exact)
-    weights = GP(kernel="matern52", priors=priors | {"precision": 1.0}, **exact)
+    priors["precision"] = 1.0
+    weights = GP(kernel="matern52", priors=priors, **exact)
     bands = runs.outputs.coordinate is not None
     return PCAGP(components=3, shared=False, by_output=bands, weights=weights)
 

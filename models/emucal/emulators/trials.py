@@ -81,7 +81,7 @@ def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None 
     density = step_a_density(form, u[rows], weights[rows] / size)
     starts = starting_points(form, u[rows])
     if near is not None:
-        starts = [{**starts[0], **near.start}, *starts[1:] * (len(u) < 100)]  # type: ignore[operator]
+        starts = [{**starts[0], **near.start}, *(starts[1:] if len(u) < 100 else [])]
     mode = find_mode(density, map(density.pack, starts))
     values = density.constrain(mode.vector)
     try:

@@ -72,7 +72,7 @@ def plot_realisations(
         x = _section(emulator, k)
         found = predict(fit, x, samples=count, noise=False, random_seed=random_seed)
         place = {"output": runs.outputs.name[column]}
-        if runs.outputs.coordinate is not None:
+        if runs.outputs.coordinate is not None and runs.outputs.position is not None:
             place[runs.outputs.coordinate] = runs.outputs.position[column]
         found = found.sel(place)
         band = {"color": PALETTE[5], "alpha": 0.4, "linewidth": 0, "label": "95% interval"}
