@@ -167,6 +167,7 @@ BAD = [
     ('"field.csv"', '"feild.csv"', "feild.csv: no such file"),
     ("{ theta", "{ thetta", r"\[calibration.field\] prior on thetta"),
     ("Normal(0.5, 0.3)", "Normal(0.5)", "priors.theta: a Normal prior takes"),
+    ('"Normal(0.5, 0.3)"', '{ family = "Normal" }', "priors.theta: a prior is text"),
     ("0.25", "{ why = 0.25 }", "why"),
     ("0.25", "-0.25", "noise"),
     ("[1, 3]", "[1, 4]", "no case 4"),

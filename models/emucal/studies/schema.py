@@ -40,6 +40,12 @@ def _model(given: Any) -> Any:
     return MODELS[given["kind"]](**given)
 
 
+def _written(prior: Any) -> Any:
+    if isinstance(prior, bool | dict):
+        raise InputError('a prior is text such as "Normal(0.5, 0.3)", or a number')
+    return prior
+
+
 def _distinct[T](named: dict[str, T]) -> dict[str, T]:
     if len({name.lower() for name in named}) < len(named):
         raise InputError("names become file names, so they must differ in more than case")
@@ -133,7 +139,7 @@ class Calibration(Spec):
 
     observations: Several[Annotated[Experiment, BeforeValidator(_named_file)]] = Field(min_length=1)
     cases: Several[Annotated[Any, BeforeValidator(as_case)]] = Field(default=[3], min_length=1)
-    priors: dict[str, PriorLike] = Field(default_factory=dict)
+    priors: dict[str, Annotated[PriorLike, BeforeValidator(_written)]] = Field(default_factory=dict)
     noise_sd: Noise = None
     noise_covariance: str | None = None
     discrepancy: bool = False
