@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from emucal.sampling.laplace import LogDensity
-from emucal.stellar.cluster.search import Peak
 
 TARGET_ACCEPT = 0.75
 # A trajectory's mean length, in sds. Past a quarter of an orbit, draws are uncorrelated.
@@ -19,6 +18,8 @@ LENGTH, MOST_STEPS = 2.0, 24
 # The metric is estimated again when these shares of the warm-up are done.
 WINDOWS = (0.25, 0.5, 0.8)
 DIVERGENT = 1000.0
+# The main variables have the least normal posteriors, so they are moved this much further.
+STRETCH = 1.6
 
 
 class Point(NamedTuple):
@@ -44,18 +45,23 @@ class Kernel:
 
     root: np.ndarray  # (d, d), of the posterior's covariance
     modes: np.ndarray  # (m, d)
-    step: float = 0.3
+    main: np.ndarray  # (d,) marks the variables that matter most
+    step: float = 0.4
+
+    def _stretched(self) -> np.ndarray:
+        axes = np.linalg.qr(self.root[self.main].T)[0]
+        return self.root + (STRETCH - 1) * self.root @ axes @ axes.T
 
     def __call__(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Move:
         # Some steps are much shorter, so that the narrow parts of the posterior are reached too.
         step = self.step * (rng.uniform(0.8, 1.2) if rng.random() < 0.85 else 0.4)
         count = int(np.clip(np.ceil(LENGTH * rng.uniform(0.5, 1.3) / self.step), 1, MOST_STEPS))
-        momentum = rng.standard_normal(len(self.root))
+        momentum, root = rng.standard_normal(len(self.root)), self._stretched()
         start, end = point.log_density - momentum @ momentum / 2, point
         for _ in range(count):
-            momentum = momentum + step / 2 * end.gradient @ self.root
-            end = Point.at(density, end.vector + step * self.root @ momentum)
-            momentum = momentum + step / 2 * end.gradient @ self.root
+            momentum = momentum + step / 2 * end.gradient @ root
+            end = Point.at(density, end.vector + step * (root @ momentum))
+            momentum = momentum + step / 2 * end.gradient @ root
             gain = end.log_density - momentum @ momentum / 2 - start
             if diverging := not gain > -DIVERGENT:
                 break
@@ -81,16 +87,18 @@ class Kernel:
 
 def warm_up(
     density: LogDensity,
-    peaks: list[Peak],
+    modes: np.ndarray,
+    root: np.ndarray,
+    main: np.ndarray,
     *,
     tune: int,
     chains: int,
     rng: np.random.Generator,
     advance: Callable[[], None],
 ) -> tuple[Kernel, list[Point]]:
-    """Tune one kernel on all chains together. They start from different peaks, if there are any."""
-    kernel = Kernel(peaks[0].root, np.array([peak.vector for peak in peaks]))
-    points = [Point.at(density, peaks[chain % len(peaks)].vector) for chain in range(chains)]
+    """Tune one kernel on all chains together. They start from different modes, if there are any."""
+    kernel = Kernel(root, modes, main)
+    points = [Point.at(density, modes[chain % len(modes)]) for chain in range(chains)]
     visited: list[Point] = []
     ends, steps = [int(share * tune) for share in WINDOWS], []
     for turn in range(1, tune + 1):

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.special import log_ndtr
 
 from emucal.calibration.likelihood import MEDIAN
+from emucal.emulators.emulator import Emulator, emulator_of
 from emucal.stellar.bands import extinction_ratios
 from emucal.stellar.cluster import cells as sheets
 from emucal.stellar.cluster.cells import CENTRE, POGSON, RATIOS
@@ -27,6 +28,8 @@ from emucal.stellar.isochrones import Isochrones
 from emucal.stellar.priors import SCATTER
 
 RANK = 12
+# Case 3 starts with this many Step-A draws, which are held in memory together.
+FIRST_ROUND = 8
 # Companions are taken to be no more evolved than this: twin giants are too rare to count.
 LAST_COMPANION_EEP = 420
 # The sharpest faint limit, in magnitudes.
@@ -80,6 +83,13 @@ class Evaluated(NamedTuple):
     stars: Stars
 
 
+@lru_cache(FIRST_ROUND + 1)
+def _isochrones(emulator: Emulator, bands: tuple[str, ...], draw: int) -> list[Isochrones]:
+    """For the bands' error, and for their mean beside what the discrepancy depends on."""
+    index, names = None if draw == MEDIAN else draw, ([*bands], [*bands, "log_teff", "log_g"])
+    return [Isochrones(emulator.fit, own, draw=index, rank=RANK) for own in names]
+
+
 class Likelihood:
     def __init__(
         self,
@@ -91,11 +101,11 @@ class Likelihood:
         self.sample, self.fit, self.case = sample, fit, case
         self.bands, self.matrix = sample.photometry.bands, sample.photometry.matrix
         self.extinction = extinction_ratios(self.bands, extinction)
-        self.source = lru_cache(2)(self._source)
+        self.source = lru_cache(FIRST_ROUND + 1)(self._source)
         stages = Isochrones(fit, ["eep"])
         self.bounds = stages.bounds
         eep = stages(np.mean(self.bounds["feh"]), np.mean(self.bounds["log_age"])).values[0, :, 0]
-        self.points = telling_points(Isochrones(fit, self.bands))
+        self.points = telling_points(_isochrones(emulator_of(fit), tuple(self.bands), MEDIAN)[0])
         self.last_companion = int(np.abs(eep[self.points] - LAST_COMPANION_EEP).argmin())
         self._grey, seen = sample.grey, sample.seen[:, sample.reference]
         # The typical star's noise blurs the faint limit: its stated part, and each scatter's share.
@@ -105,8 +115,7 @@ class Likelihood:
         self._measured = np.isfinite(sample.parallax[0])
 
     def _source(self, draw: int) -> Source:
-        index = None if draw == MEDIAN else draw
-        isochrones = Isochrones(self.fit, self.bands, draw=index, rank=RANK)
+        isochrones, described = _isochrones(emulator_of(self.fit), tuple(self.bands), draw)
         middles = (self.points[1:] + self.points[:-1]) // 2
         rest, factor = isochrones.rest[middles], isochrones.factor[self.points].transpose(1, 0, 2)
         common = rest.min(axis=(1, 2)).clip(min=0)
@@ -114,7 +123,6 @@ class Likelihood:
         floor = isochrones.floor[middles] @ (self.matrix**2).T
         parts = [factor, common, np.abs(own.diagonal(0, 1, 2)), floor]
         parts = [np.ascontiguousarray(part * (self.case > 1)) for part in parts]
-        described = Isochrones(self.fit, [*self.bands, "log_teff", "log_g"], draw=index)
         return Source(Lattice(described, self.points), *parts)
 
     @cached_property

@@ -15,7 +15,7 @@ from emucal.stellar.cluster.cells import ACROSS, ALONG, CENTRE, RATIOS, compiled
 # Cells more than this many sds from a star are skipped: they hold 1e-6 of the peak density.
 REACH = 5.3
 # Cells with less than this share of a star's probability add nothing to the gradient.
-NEGLIGIBLE = 1e-5
+NEGLIGIBLE = 1e-7
 # A star's probability of being a member, and that times its expectation of each of the others.
 MEMBER, BINARY, PLACE, PLACE_SQUARED = range(4)
 

@@ -1,6 +1,8 @@
 """Sample a cluster's PyMC model: find its modes, warm up once, then draw under Step A's draws."""
 
+import math
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +13,11 @@ from emucal.calibration.likelihood import MEDIAN
 from emucal.emulators.emulator import emulator_of
 from emucal.errors import InputError
 from emucal.priors import Prior
-from emucal.sampling.cut import FIRST_ROUND, OUTER_ERROR
+from emucal.sampling.cut import OUTER_ERROR
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.graphs import numpy_function
 from emucal.stellar.cluster.chains import Move, Point, warm_up
-from emucal.stellar.cluster.likelihood import Likelihood
+from emucal.stellar.cluster.likelihood import FIRST_ROUND, Likelihood
 from emucal.stellar.cluster.members import Members
 from emucal.stellar.cluster.model import build_model
 from emucal.stellar.cluster.priors import limits_of
@@ -24,7 +26,9 @@ from emucal.stellar.priors import PARAMETERS
 
 PRIOR_DRAWS = 2000
 # Transitions discarded after each change of Step-A draw, and the fewest kept.
-SETTLE, LEAST_KEPT = 4, 10
+SETTLE, LEAST_KEPT = 3, 20
+# The effect of a Step-A draw is measured at this many points of the posterior.
+PROBES = 12
 # The stars are described from about this many draws.
 DESCRIBED = 100
 
@@ -60,35 +64,46 @@ def sample_posterior(
         return Density(compiled, {"step_a_draw": draw}, typical)
 
     median = given(MEDIAN)
-    peaks = find_peaks(median, typical, scan(likelihood, prior), advance)
-    if not np.isfinite(peaks[0].log_evidence):
+    modes, root = find_peaks(median, typical, scan(likelihood, prior), advance)
+    if not np.isfinite(median(modes[0])[0]):
         raise InputError("the priors allow no cluster whose isochrone can be evaluated")
-    kernel, points = warm_up(median, peaks, tune=tune, chains=chains, rng=rng, advance=advance)
     main = median.pack({k: np.full(np.shape(v), k in PARAMETERS) for k, v in typical.items()}) > 0
+    kernel, points = warm_up(
+        median, modes, root, main, tune=tune, chains=chains, rng=rng, advance=advance
+    )
     sd = np.linalg.norm(kernel.root, axis=1)
 
-    def shift(draw: int, point: Point) -> np.ndarray:
-        """How far this Step-A draw moves the posterior's mean, to first order."""
-        return kernel.root @ ((given(draw)(point.vector)[1] - point.gradient) @ kernel.root)
+    probes: list[Point] = []
+    while likelihood.case == 3 and len(probes) < PROBES:
+        points = [kernel(median, point, rng).point for point in points]
+        probes += points
 
-    outer, shifts, spread = [MEDIAN] * chains, np.zeros((chains, len(sd))), 0.0
+    @cache
+    def shift(draw: int) -> np.ndarray:
+        """How far this Step-A draw moves the posterior's mean, to first order."""
+        density = given(draw)
+        pulls = [density(point.vector)[1] - point.gradient for point in probes]
+        return kernel.root @ (sum(pulls, 0 * sd) / max(len(probes), 1) @ kernel.root)
+
+    def spread(some: list[int]) -> float:
+        return float(
+            (np.std([*map(shift, some)], axis=0, ddof=len(some) > 1) / sd)[main].max(initial=0)
+        )
+
+    outer = [MEDIAN] * chains
     if likelihood.case == 3:
-        order = rng.permutation(len(emulator_of(likelihood.fit))).tolist()
-        most = chains * max(min(draws // LEAST_KEPT, len(order) // chains), 1)
-        outer, found, wanted = [], [], float(FIRST_ROUND)
-        while len(outer) < min(wanted, most):
-            for point in points:
-                outer.append(order[len(outer) % len(order)])
-                found.append(shift(outer[-1], point))
-            shifts = np.array(found)
-            spread = float((shifts.std(axis=0) / sd)[main].max(initial=0))
-            wanted = max(FIRST_ROUND, (spread / OUTER_ERROR) ** 2)
+        # The same order every time, so that a series of clusters shares the work of each draw.
+        order = np.random.default_rng(0).permutation(len(emulator_of(likelihood.fit))).tolist()
+        wanted = max(FIRST_ROUND, (spread(order[:FIRST_ROUND]) / OUTER_ERROR) ** 2)
+        each = max(min(math.ceil(wanted / chains), draws // LEAST_KEPT, len(order) // chains), 1)
+        outer = np.resize(order, each * chains).tolist()
     blocks = np.array_split(np.arange(draws), len(outer) // chains)
-    members, moves = Members(likelihood), []
-    every = max(draws * chains // DESCRIBED, 1)
+    members, moves, shifts = Members(likelihood), [], []
+    every = max(draws * chains // DESCRIBED, 4)
     for k, draw in enumerate(outer):
         density, chain, block = given(draw), k // len(blocks), blocks[k % len(blocks)]
         point = Point.at(density, points[chain].vector)
+        shifts.append(shift(draw))
         for _ in range(SETTLE * (draw != MEDIAN)):
             point = kernel(density, point, rng).point
         for _ in block:
@@ -111,7 +126,7 @@ def sample_posterior(
         {dim: list(labels) for dim, labels in model.coords.items()},
         prior,
         {name: centred[..., where] for name, where in places.items()},
-        spread / len(outer) ** 0.5,
+        spread(outer) / len(outer) ** 0.5,
         members,
     )
 

@@ -7,6 +7,7 @@ from scipy.special import gammaln
 
 from emucal.errors import InputError
 from emucal.stellar.photometry import Photometry
+from emucal.stellar.stars_setting import SATURATION
 
 MIN_STARS, MAX_STARS = 3, 20_000
 # The field is a Student t with the sample's moments. It is widened in each band and in all
@@ -61,7 +62,10 @@ def prepare(photometry: Photometry) -> Sample:
     reference = int((counts * stars.matrix.sum(axis=1)).argmax())
     codes, level = 2 * np.arange(seen.shape[1]) + stated, np.zeros(seen.shape, dtype=np.int64)
     kinds, level[seen] = np.unique(codes[seen], return_inverse=True)
-    values = np.where(seen, stars.values, 0.0)
+    values, variance = np.where(seen, stars.values, 0.0), np.where(seen & stated, stars.sd, 0) ** 2
+    for k, name in enumerate(stars.names):
+        limit, slope = SATURATION.get(name, (0.0, 0.0))
+        variance[:, k] += seen[:, k] * (slope * (limit - values[:, k]).clip(min=0)) ** 2
     floor = stars.matrix @ (FIELD_BAND_SD**2 * np.eye(len(stars.bands)) + FIELD_GREY_SD**2)
     log_field, filled = _field(values, seen, floor @ stars.matrix.T)
     parallax = stars.extra("parallax")
@@ -74,7 +78,7 @@ def prepare(photometry: Photometry) -> Sample:
         rows,
         values,
         seen,
-        np.where(seen & stated, stars.sd, 0.0) ** 2,
+        variance,
         level,
         [(stars.names[kind // 2], bool(kind % 2)) for kind in kinds],
         reference,

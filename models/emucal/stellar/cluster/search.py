@@ -1,7 +1,6 @@
 """Find the posterior's modes without a starting guess."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -9,29 +8,25 @@ from scipy.special import ndtr
 from emucal.calibration.likelihood import MEDIAN
 from emucal.folds import some_rows
 from emucal.sampling.density import Density
-from emucal.sampling.laplace import LogDensity, covariance_root, find_mode
+from emucal.sampling.laplace import LogDensity, Mode, covariance_root, find_mode
 from emucal.stellar.cluster.discrepancy import FIRST_DWARF
 from emucal.stellar.cluster.lattice import FIRST_SHAPE, LOG_WEIGHT
 from emucal.stellar.cluster.likelihood import Likelihood
-from emucal.stellar.priors import DWARF_SCATTER, PARAMETERS
+from emucal.stellar.priors import DWARF_SCATTER, PARAMETERS, zero_point_sds
 
 # The scan: how many ages and stars, and how far it blurs colours and magnitudes.
 AGES, STARS, COLOUR_BLUR, GREY_BLUR = 15, 80, 0.08, 0.3
-CLIMBS, MOST_MODES = 6, 4
+RANGES, CLIMBS, MOST_MODES = 5, 7, 4
+# Two modes are distinct if they are this many sds apart.
+APART = 3.0
 # A mode this far below the best in log density is dropped: after a short climb, and at the end.
 HOPELESS, NEGLIGIBLE = 25.0, 8.0
 # A guess at each unconstrained variable's posterior sd. Any other's is one.
 SCALES = dict.fromkeys(PARAMETERS, 0.1) | {"discrepancy": 0.06, "parallax_offset": 0.03}
 
 
-class Peak(NamedTuple):
-    vector: np.ndarray
-    root: np.ndarray  # of the covariance of the normal approximation
-    log_evidence: float
-
-
 def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[str, float]]:
-    """For each of many ages, the distance and extinction that suit a blurred isochrone best.
+    """Starts at several ages, with the distance and extinction that suit a blurred isochrone.
 
     ``prior`` holds draws of ``PARAMETERS``. The best of the starts come first.
     """
@@ -43,21 +38,26 @@ def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[s
     # Depth stands in for the blur here, so that parallaxes need not be hit exactly.
     depths = 10 ** (1 + moduli[:, None] / 5) * GREY_BLUR / 2
     log_parallax = likelihood.distances(moduli[:, None], depths, 0.0, 1.0)[0][:, rows]
-    precision = seen / (sample.variance[rows] + COLOUR_BLUR**2 + (GREY_BLUR * grey) ** 2 / 9)
+    faults = likelihood.matrix**2 @ (2 * zero_point_sds(likelihood.bands)) ** 2
+    precision = seen / (sample.variance[rows] + COLOUR_BLUR**2 + faults)
     gg = (precision @ grey**2)[:, None]
     blur = 1 / (1 + GREY_BLUR**2 * gg)
     log_volume = np.log(np.where(seen, precision / (2 * np.pi), 1)).sum(axis=1) + np.log(blur[:, 0])
     log_odds = log_parallax + log_volume / 2 - sample.log_field[rows]
     log_odds += np.log(sample.membership[rows] + 1e-9)
+    log_av = np.log(
+        np.bincount(np.abs(prior["av"][:, None] - avs).argmin(axis=1), minlength=len(avs)) + 0.5
+    )
     reddening, bands, found = likelihood.matrix @ likelihood.extinction, len(likelihood.bands), []
     for age, table in zip(ages, lattice.exact(np.full(len(ages), feh), ages), strict=True):
         points = likelihood.matrix @ table[:bands]
         points = (points[:, 1:] + points[:, :-1]).T / 2
         weights, scores = np.exp(table[bands + LOG_WEIGHT, :-1]), np.empty((len(avs), len(moduli)))
-        # The models' cool dwarfs may be far off, so they are blurred further.
-        faults = table[bands + FIRST_SHAPE + FIRST_DWARF :, :-1].sum(axis=0)
-        loose = 1 + faults * (DWARF_SCATTER / COLOUR_BLUR) ** 2
-        thinned = weights * loose ** (-seen.sum(axis=1)[:, None] / 2)
+        # The models' cool dwarfs may be far off, so they are blurred further. They pay only half
+        # the price of that, as they are all off together.
+        ramps = table[bands + FIRST_SHAPE + FIRST_DWARF :, :-1].sum(axis=0)
+        loose = 1 + ramps * (DWARF_SCATTER / COLOUR_BLUR) ** 2 / 2
+        thinned = weights * loose ** ((1 - seen.sum(axis=1)[:, None]) / 4)
         for k, av in enumerate(avs):
             gaps = sample.values[rows, None] - points - av * reddening
             # The modulus that would put each star on each point, and the misfit that it leaves.
@@ -66,18 +66,22 @@ def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[s
             misfit = (gaps**2 @ precision[..., None])[..., 0] - rg * best
             star, point = np.nonzero(misfit < 25 * loose)
             distance = (best[star, point, None] - moduli) ** 2 * (gg * blur)[star]
-            distance = (distance + misfit[star, point, None]) / loose[point, None]
+            distance = distance + (misfit[star, point] / loose[point])[:, None]
             each = thinned[star, point, None] * np.exp(-np.minimum(distance, 150) / 2)
             density = (np.arange(len(rows))[:, None] == star) @ each
             apparent = (points + av * reddening)[:, sample.reference, None] + moduli
             total = weights @ ndtr((sample.faint_end - apparent) / GREY_BLUR) + 1e-12
             odds = np.log(density / total + 1e-200).T + log_odds
-            scores[k] = np.logaddexp(odds + 1, 0).sum(axis=1) - np.log1p(av**2)
+            scores[k] = np.logaddexp(odds + 1, 0).sum(axis=1) + log_av[k]
         k, m = np.unravel_index(scores.argmax(), scores.shape)
         found.append(
             (scores.max(), dict(zip(PARAMETERS, (age, feh, moduli[m], avs[k]), strict=True)))
         )
-    return [start for _, start in sorted(found, key=lambda pair: -pair[0])]
+    # The best of each range of ages, since a blurred fit can favour the wrong one; then the next.
+    ranked = sorted(range(len(ages)), key=lambda k: -found[k][0])
+    leaders = {k * RANGES // len(ages): k for k in reversed(ranked)}.values()
+    chosen = [*leaders, *(k for k in ranked if k not in leaders)][:CLIMBS]
+    return [found[k][1] for k in ranked if k in chosen]
 
 
 def _spread(draws: np.ndarray, step: float, most: int) -> np.ndarray:
@@ -92,34 +96,38 @@ def find_peaks(
     typical: Mapping[str, np.ndarray],
     starts: list[dict[str, float]],
     advance: Callable[[], None],
-) -> list[Peak]:
-    """Climb from the best ``starts``, the other variables being ``typical``. Best peak first."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Climb from ``starts``, the other variables being ``typical``.
+
+    Returns the modes (m, d), the highest first, and a root (d, d) of the covariance there.
+    """
     scales = density.pack({k: np.full(np.shape(v), SCALES.get(k, 1.0)) for k, v in typical.items()})
     # With a wide scatter, distant stars still pull on the isochrone.
     wide = {"scatter": np.full(np.shape(typical.get("scatter")), np.log(COLOUR_BLUR / 2))}
     wide |= {"dwarf_scatter": np.log(COLOUR_BLUR)}
-    vectors = [density.pack({**typical, **wide, **start}) for start in starts[:CLIMBS]]
+    vectors = [density.pack({**typical, **wide, **start}) for start in starts]
     root, climbed = _root(density, vectors[0], np.diag(scales)), []
     for vector in vectors:
-        climbed.append(_climb(density, vector, root, 25))
+        climbed.append(_climb(density, vector, root, 20))
         advance()
-    climbed.sort(key=lambda pair: -pair[1])
-    peaks: list[Peak] = []
-    for vector, height in climbed[:MOST_MODES]:
-        if height < climbed[0][1] - HOPELESS or _known(vector, peaks):
-            continue
-        root = _root(density, vector, peaks[0].root if peaks else np.diag(scales))
-        vector, height = _climb(density, vector, root, 60)
-        if not _known(vector, peaks):
-            root = _root(density, vector, root)
-            peaks.append(Peak(vector, root, height + np.linalg.slogdet(root)[1]))
-        advance()
-    peaks.sort(key=lambda peak: -peak.log_evidence)
-    return [peak for peak in peaks if peak.log_evidence >= peaks[0].log_evidence - NEGLIGIBLE]
+    climbed.sort(key=lambda peak: -peak.log_density)
+    hopeful = [peak for peak in climbed if peak.log_density >= climbed[0].log_density - HOPELESS]
+    hopeful[0] = _climb(density, hopeful[0].vector, root, 50)
+    root, peaks = _root(density, hopeful[0].vector, np.diag(scales)), list[Mode]()
 
+    def is_new(vector: np.ndarray) -> bool:
+        return all(np.linalg.norm(np.linalg.solve(root, vector - p.vector)) > APART for p in peaks)
 
-def _known(vector: np.ndarray, peaks: list[Peak]) -> bool:
-    return any(np.linalg.norm(np.linalg.solve(p.root, vector - p.vector)) < 2 for p in peaks)
+    for start in hopeful[:MOST_MODES]:
+        if is_new(start.vector) and is_new(
+            (peak := _climb(density, start.vector, root, 40)).vector
+        ):
+            peaks.append(peak)
+    best = max(peaks, key=lambda peak: peak.log_density)
+    if np.linalg.norm(np.linalg.solve(root, best.vector - hopeful[0].vector)) > APART:
+        root = _root(density, best.vector, root)
+    others = [p for p in peaks if p is not best and p.log_density > best.log_density - NEGLIGIBLE]
+    return np.array([peak.vector for peak in (best, *others)]), root
 
 
 def _whitened(density: LogDensity, centre: np.ndarray, root: np.ndarray) -> LogDensity:
@@ -130,11 +138,9 @@ def _whitened(density: LogDensity, centre: np.ndarray, root: np.ndarray) -> LogD
     return inner
 
 
-def _climb(
-    density: LogDensity, start: np.ndarray, root: np.ndarray, steps: int
-) -> tuple[np.ndarray, float]:
+def _climb(density: LogDensity, start: np.ndarray, root: np.ndarray, steps: int) -> Mode:
     mode = find_mode(_whitened(density, start, root), [np.zeros(len(start))], steps=steps)
-    return start + root @ mode.vector, mode.log_density
+    return mode._replace(vector=start + root @ mode.vector)
 
 
 def _root(density: LogDensity, centre: np.ndarray, guess: np.ndarray) -> np.ndarray:
