@@ -17,6 +17,7 @@ TIMES = np.linspace(0, 0.5, 6)
 MODELS = {
     "gp": ec.GP(kernel="matern52", nugget=False),
     "gp, linear mean, nugget": ec.GP(kernel="matern(1.8)", mean="linear", nugget=True),
+    "gp, approximated": ec.GP(kernel="matern52", nugget=False, neighbours=6),
     "pca, shared": ec.PCAGP(components=4, shared=True, weights=ec.GP(kernel="matern32")),
     "pca, separate": ec.PCAGP(
         components=3, shared=False, weights=ec.GP(kernel="power_exponential(1.9)", nugget=False)

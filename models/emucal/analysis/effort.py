@@ -3,11 +3,10 @@
 import numpy as np
 
 from emucal.emulators.emulator import Emulator
+from emucal.emulators.many_runs import EXACT_RUNS
 
 # Defaults aim at about this many seconds, and arrays at about this many numbers.
 SECONDS, NUMBERS = 20, 4_000_000
-# A prediction costs no more beyond this many runs.
-EXACT_RUNS = 5000
 
 
 def affordable(emulator: Emulator, points: int) -> float:

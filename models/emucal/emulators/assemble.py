@@ -9,9 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from emucal.emulators.basis import reduce_outputs
 from emucal.emulators.emulator import Emulator
+from emucal.emulators.many_runs import approximate, rescale
 from emucal.emulators.missing import fill_missing
-from emucal.emulators.plan import Form, Plan, Values
-from emucal.emulators.posterior import FIT_RUNS, Sampled, probe, sample_process
+from emucal.emulators.plan import FIT_RUNS, Form, Plan, Values
+from emucal.emulators.posterior import Sampled, probe, sample_process
 from emucal.emulators.scaling import Scaling
 from emucal.emulators.selection import best_form, choose
 from emucal.emulators.specs import Model, Sampler, weight_model
@@ -41,7 +42,7 @@ def choose_and_fit(
 
     def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
         trial = best_form(spec.but(scale=True, **STATIONARY), u, weights, [])
-        return trial.form, trial.values
+        return approximate(trial.form, trial.values, spec.neighbours, len(runs), 1), trial.values
 
     with threadpool_limits(1), progress("Choosing the emulator", None, progressbar):
         filled = fill_missing(u, scaling.outputs(runs.y), runs.outputs, filler)
@@ -101,6 +102,11 @@ def _fit_plan(
             for k, (form, part, group) in enumerate(zip(plan.forms, sampled, groups, strict=False))
             if form.flexible and part.statistics
         }
+        forms = [
+            rescale(form, _typical(part, probes.get(k)), u, reduction.weights[:, group])
+            for k, (form, part, group) in enumerate(zip(plan.forms, sampled, groups, strict=False))
+        ]
+    plan = plan.but(forms=(*forms, *plan.forms[len(forms) :]))
     parts = {
         "posterior": _stack([part.values for part in sampled], scaling.names),
         "runs": runs.to_dataset(),
@@ -141,12 +147,22 @@ def _central(predictions: np.ndarray) -> int:
     return int(((flat - flat.mean(axis=0)) ** 2).sum(axis=1).argmin())
 
 
+def _typical(sampled: Sampled, predictions: np.ndarray | None) -> Values:
+    """The hyperparameters that case 2 holds fixed."""
+    flat = {name: own.reshape(-1, *own.shape[2:]) for name, own in sampled.values.items()}
+    if predictions is None:
+        return {name: np.median(own, axis=0) for name, own in flat.items()}
+    return {name: own[_central(predictions)] for name, own in flat.items()}
+
+
 def _judge(
     plan: Plan, sampled: list[Sampled], probes: dict[int, np.ndarray], asked: Sampler, runs: int
 ) -> Finding:
     if not sampled[0].statistics:
         why = "" if asked.method else ", as NUTS would have taken minutes"
-        if runs > FIT_RUNS:
+        if blocks := plan.forms[0].approximation:
+            why += f"; the GP is approximated in blocks of {blocks.neighbours} neighbours"
+        elif runs > FIT_RUNS:
             why += f"; hyperparameters come from {FIT_RUNS} of the {runs} runs"
         return Finding("converged", f"Step A used the Laplace approximation at the mode{why}.")
     fixed = {name for name, prior in plan.forms[0].priors.items() if prior.family == "Fixed"}

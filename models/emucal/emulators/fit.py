@@ -15,7 +15,7 @@ from emucal.findings import findings_of, warn_of
 from emucal.storage import Result
 from emucal.tables.data import Runs
 
-MAX_RUNS = 10_000
+MAX_RUNS = 200_000
 MAX_INPUTS = 100
 MAX_SEPARATE_OUTPUTS = 200
 
@@ -138,4 +138,6 @@ def emulator_model(fit: Result, *, component: int = 0) -> Any:
 
     emulator = emulator_of(fit)
     weights = emulator.reduction.weights[:, emulator.groups[component]]
-    return step_a_model(emulator.plan.forms[component], emulator.u, weights)
+    form = emulator.plan.forms[component]
+    rows = form.fitted_rows(emulator.u)
+    return step_a_model(form, emulator.u[rows], weights[rows])

@@ -9,12 +9,24 @@ import numpy as np
 
 from emucal.emulators.layers import NOISE_WAVES, Latent, Monotone, Turned, noise_features
 from emucal.emulators.specs import Mean
+from emucal.folds import some_rows
+from emucal.gp.blocked import Blocked
 from emucal.gp.exact import Exact, Points
 from emucal.gp.kernels import Kernel
+from emucal.gp.vecchia import vecchia_order
 from emucal.priors import Prior
 from emucal.spec import Spec
 
 type Values = Mapping[str, Any]
+
+# Hyperparameters are learned from at most this many runs, by the exact likelihood or by
+# Vecchia's. Predictions use them all.
+FIT_RUNS, VECCHIA_RUNS = 1000, 4096
+
+
+class Approximation(Spec):
+    neighbours: int
+    beta: tuple[float, ...]  # a first estimate, which shapes the blocks
 
 
 class Form(Spec):
@@ -28,6 +40,7 @@ class Form(Spec):
     widen: float = 1.0  # multiplies predictive variances that cross-validation found too small
     layer: Monotone | Turned | Latent | None = None  # warps the inputs
     uneven: bool = False  # whether the nugget depends on the inputs
+    approximation: Approximation | None = None
 
     @property
     def flexible(self) -> bool:
@@ -57,6 +70,12 @@ class Form(Spec):
         if isinstance(self.layer, Monotone) and self.layer.knots is not None:
             return self.but(layer=self.layer.ranked(u))
         return self
+
+    def fitted_rows(self, u: np.ndarray) -> np.ndarray:
+        """The runs that Step A's likelihood sees, in its order."""
+        if self.approximation is None:
+            return some_rows(len(u), FIT_RUNS)
+        return vecchia_order(u, np.array(self.approximation.beta), VECCHIA_RUNS)
 
     def trend(self, u: Any, xp: Any = np) -> Any:
         """The regressors of the mean at the scaled inputs ``u`` (m, d)."""
@@ -88,9 +107,12 @@ class Form(Spec):
 
     def condition(
         self, values: Values, u: np.ndarray, y: np.ndarray, features: Any = None
-    ) -> Exact:
+    ) -> Exact | Blocked:
         points = self.points(values, u, np, features)
-        return Exact(Kernel.named(self.kernel), values["beta"], points, y)
+        given = (Kernel.named(self.kernel), values["beta"], points, y)
+        if self.approximation is None:
+            return Exact(*given)
+        return Blocked(*given, self.approximation.neighbours, np.array(self.approximation.beta))
 
 
 class Plan(Spec):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from emucal.emulators.layers import Latent
-from emucal.emulators.plan import Form, Values
+from emucal.emulators.plan import FIT_RUNS, Form, Values
 from emucal.emulators.specs import Sampler
 from emucal.emulators.step_a import precision_posterior, starting_points, step_a_density
 from emucal.folds import some_rows
@@ -15,8 +15,6 @@ from emucal.sampling.elliptical import sample_elliptical
 from emucal.sampling.laplace import covariance_root, find_mode
 from emucal.sampling.nuts import sample_nuts
 
-# Hyperparameters are learned from at most this many runs. Predictions use them all.
-FIT_RUNS = 1000
 PROBES = 24
 
 
@@ -37,7 +35,7 @@ def sample_process(
     advance: Callable[[], None],
 ) -> Sampled:
     """The posterior of one GP. ``start`` is an unconstrained point near its mode."""
-    rows = some_rows(len(u), FIT_RUNS)
+    rows = form.fitted_rows(u)
     u, weights = u[rows], weights[rows]
     density = step_a_density(form, u, weights)
     mode = find_mode(density, map(density.pack, [start] if start else starting_points(form, u)))

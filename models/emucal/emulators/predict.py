@@ -11,6 +11,7 @@ from emucal.emulators.columns import Places, check_positions, locate
 from emucal.emulators.draw import Draw
 from emucal.emulators.emulator import Emulator, emulator_of
 from emucal.emulators.fit import seed_of
+from emucal.emulators.many_runs import EXACT_RUNS
 from emucal.emulators.scaling import exp_where
 from emucal.errors import EmucalWarning, InputError
 from emucal.scores import Mixture
@@ -149,7 +150,7 @@ def mixtures(
     """The predictive distribution of some rows at a time, logged outputs as logarithms."""
     indices = emulator.spread(draws)
     width = len(emulator.runs.outputs) if places is None else len(places.left)
-    step = max(CHUNK // max(len(indices) * width, len(emulator.runs)), 1)
+    step = max(CHUNK // max(len(indices) * width, min(len(emulator.runs), EXACT_RUNS)), 1)
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         means, variances = np.empty((2, len(indices), len(x[rows]), width))

@@ -5,9 +5,10 @@ from typing import Any, Literal
 import numpy as np
 
 from emucal.emulators import basis
+from emucal.emulators.many_runs import approximate
 from emucal.emulators.nonstationary import extend
 from emucal.emulators.plan import Form, Plan, Values
-from emucal.emulators.specs import GP, PCAGP, DeepGP, Model
+from emucal.emulators.specs import GP, PCAGP, DeepGP, Model, weight_model
 from emucal.emulators.trials import SCORE_RUNS, HeldOut, Trial, cross_validate, try_form
 from emucal.errors import InputError
 from emucal.folds import some_rows
@@ -78,7 +79,8 @@ def choose(
         columns = columns if model.mean == "zero" else columns - columns.mean(axis=0)
         kind, components = "outputs", columns.shape[1]
         trials = _each(model, u, np.hsplit(columns, components), log)
-    forms = tuple(trial.form for trial in trials)
+    asked = weight_model(model).neighbours
+    forms = tuple(approximate(t.form, t.values, asked, len(u), len(trials)) for t in trials)
     plan = Plan(basis=kind, components=components, forms=forms, **settings)
     return plan, [trial.start for trial in trials], log
 

@@ -46,6 +46,9 @@ class GP(Spec):
     uneven_noise : bool, optional
         Whether the nugget depends on the inputs. Left open, this, ``warp`` and a linear mean are
         tried only if the kernel is open too.
+    neighbours : int, optional
+        Approximate the GP, in blocks of so many neighbouring runs. By default it is exact up to
+        5,000 runs, and has at most 300 beyond. As many neighbours as runs make it exact.
     priors : dict, optional
         Replacements for the priors on ``"beta"`` (each input's inverse squared length scale),
         ``"precision"`` (lambda, one over the GP's variance) and ``"nugget"`` (relative to that
@@ -61,6 +64,7 @@ class GP(Spec):
     noisy: bool | None = None
     warp: bool | None = None
     uneven_noise: bool | None = None
+    neighbours: Annotated[int, Field(ge=2)] | None = None
     priors: dict[Literal["beta", "precision", "nugget"], PriorLike] = {}  # noqa: RUF012
     scale: bool = True
 

@@ -8,8 +8,10 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from emucal.emulators.plan import Form, Values, effective_count
+from emucal.gp.exact import Exact
 from emucal.gp.kernels import Kernel
-from emucal.gp.marginal import log_marginal
+from emucal.gp.marginal import log_marginal, vecchia_log_marginal
+from emucal.gp.vecchia import Vecchia
 from emucal.priors import as_prior
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.graphs import WithGradient
@@ -58,7 +60,7 @@ def step_a_model(form: Form, u: np.ndarray, weights: np.ndarray) -> pm.Model:
         if precision is None:
             precision = priors["precision"].variable("precision")
         z, trend, nugget = form.points(values, inputs, pt, data)
-        likelihood = WithGradient(log_marginal, 4)(
+        likelihood = WithGradient(vecchia_log_marginal if form.approximation else log_marginal, 4)(
             z,
             values["beta"],
             nugget,
@@ -83,7 +85,8 @@ def precision_posterior(
     form: Form, values: Values, u: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
     """The shape and rate of an integrated-out precision's conditional posterior, a gamma."""
-    terms = form.condition(values, u, weights).terms
+    solver = Vecchia if form.approximation else Exact
+    terms = solver(Kernel.named(form.kernel), values["beta"], form.points(values, u), weights).terms
     evidence = np.array([effective_count(weights) * terms.dof, terms.quadratic]) / 2
     return _gamma_precision(form) + evidence
 
@@ -103,7 +106,7 @@ def starting_points(form: Form, u: np.ndarray) -> Sequence[Values]:
 def step_a_density(form: Form, u: np.ndarray, weights: np.ndarray) -> Density:
     """The model's density. It is compiled once for all kernels, designs and outputs."""
     live = [id(prior.live) for prior in form.priors.values()]
-    unused: Any = {"kernel": True, "widen": True, "layer": {"knots"}}
+    unused: Any = {"kernel": True, "widen": True, "layer": {"knots"}, "approximation": {"beta"}}
     key = (form.model_dump_json(exclude=unused), *live)
     if key not in _compiled:
         # Holding the form keeps those identities from being reused.

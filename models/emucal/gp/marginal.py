@@ -1,11 +1,13 @@
 """The log marginal likelihood of a GP's runs, with its gradient in closed form."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from emucal.gp.exact import Exact, Points
 from emucal.gp.kernels import Kernel
+from emucal.gp.vecchia import Vecchia
 
 
 def log_marginal(
@@ -17,6 +19,7 @@ def log_marginal(
     y: np.ndarray,
     kernel: np.ndarray,
     count: np.ndarray,
+    solver: type[Exact | Vecchia] = Exact,
 ) -> tuple[float | np.ndarray, ...]:
     """The value, then its gradients in the first four arguments.
 
@@ -37,7 +40,7 @@ def log_marginal(
         How many independent functions the columns of ``y`` amount to.
     """
     try:
-        gp = Exact(Kernel.from_code(kernel), beta, Points(z, trend, nugget), y, keep=True)
+        gp = solver(Kernel.from_code(kernel), beta, Points(z, trend, nugget), y, keep=True)
     except np.linalg.LinAlgError:
         return -np.inf, *map(np.zeros_like, (z, beta, nugget, precision))
     log_det, quadratic, dof = gp.terms
@@ -53,3 +56,8 @@ def log_marginal(
         by_quadratic, by_precision = -precision / 2, half / precision - quadratic / 2
     by_z, by_beta, by_nugget = gp.gradient(-count / 2, by_quadratic)
     return value, by_z, by_beta, by_nugget if nugget.ndim else by_nugget.sum(), by_precision
+
+
+def vecchia_log_marginal(*arguments: Any) -> tuple[float | np.ndarray, ...]:
+    """:func:`log_marginal` in Vecchia's approximation, for runs in ``vecchia_order``."""
+    return log_marginal(*(*arguments, Vecchia))
