@@ -35,6 +35,8 @@ _HOMES = {
     "stellar.stars_plots": "plot_stars",
     "stellar.stars_synthetic": "simulate_stars",
     "stellar.isochrones": "grid_emulator",
+    "plots.validation": "plot_curve_errors plot_runs plot_validation",
+    "plots.calibration": "plot_cases plot_fit plot_system",
     "plots.design": "plot_design",
     "plots.warps": "plot_realisations plot_warp",
 }

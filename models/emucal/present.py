@@ -22,10 +22,12 @@ SECTIONS = {
     "validation": "reports.sections:validation_sections",
     "calibration": "reports.sections:calibration_sections",
     "comparison": "reports.sections:comparison_sections",
+    "sensitivity": "reports.sections:sensitivity_sections",
+    "history_match": "reports.sections:history_sections",
     "cluster": "stellar.cluster.sections:cluster_sections",
 }
 # These stages rest on an emulator that the reader has to judge, so its validation is added.
-VALIDATED = {"emulator", "calibration", "comparison"}
+VALIDATED = {"emulator", "calibration", "comparison", "history_match"}
 
 
 def report(
@@ -50,7 +52,7 @@ def report(
     stages = [result.attrs["stage"] for result in given]
     if not given or not set(stages) <= set(SECTIONS):
         raise InputError(f"expected results of the stages {', '.join(SECTIONS)}; got {stages}")
-    fit = _emulator_in(given[0])
+    fit = next((node for r in given for node in r.subtree if _is_emulator(node)), None)
     shown = [result for result in given if result.attrs["stage"] != "emulator"]
     if VALIDATED & set(stages) and "validation" not in stages:
         shown.append(assess(emulator_of(fit), None, False, None, settings_of(fit)["seed"], True))
@@ -70,5 +72,5 @@ def report(
     write_page(path, title or f"emucal: {stages[0]} report", findings, sections, footer)
 
 
-def _emulator_in(result: xr.DataTree) -> xr.DataTree | None:
-    return next((node for node in result.subtree if node.attrs.get("stage") == "emulator"), None)
+def _is_emulator(node: xr.DataTree) -> bool:
+    return bool(node.attrs.get("stage") == "emulator")

@@ -118,7 +118,7 @@ def test_the_strict_cut_has_its_closed_form():
         scale=False,
         priors={"beta": 1e-12, "precision": 1e6, "nugget": 4e6},
     )
-    x = x + [0, 1, -1, 0]
+    x += np.array([0, 1, -1, 0])
     fit = ec.emulate(ec.read_runs(x, x, inputs=["theta"]), line, draws=10, random_seed=0)
     options = {"priors": {"theta": "Normal(0, 2)"}, "noise_sd": 1.0, "random_seed": 0}
     found = {

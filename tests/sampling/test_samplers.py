@@ -91,5 +91,5 @@ def test_chains_are_judged():
     good = np.random.default_rng(0).standard_normal((4, 500))
     assert judge_chains({"a": good}, label="It").ok
     assert "never moved" in judge_chains({"a": good * [[1], [1], [0], [1]]}, label="It").text
-    assert not judge_chains({"a": good + [[0], [0], [0], [2]]}, label="It").ok
+    assert not judge_chains({"a": good + np.c_[[0, 0, 0, 2]]}, label="It").ok
     assert not judge_chains({"a": good}, label="It", diverging=good > 1).ok

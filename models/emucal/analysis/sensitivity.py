@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.special import stdtrit
 
@@ -148,3 +149,9 @@ def _summarise(
             for suffix, values in statistics.items()
         }
     )
+
+
+def sobol_table(result: xr.DataTree) -> pd.DataFrame:
+    """The indices and their intervals, by output and input."""
+    table = result["indices"].to_dataset().to_dataframe(["output", "input"])
+    return table.filter(regex="(?<!_sd)$").round(3)

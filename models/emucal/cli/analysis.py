@@ -81,11 +81,11 @@ def sobol(
 ) -> None:
     """Say how much of each output's variance each input explains."""
     import emucal as ec
+    from emucal.analysis.sensitivity import sobol_table
 
     _check(output, plot, fit)
     result = ec.sobol(fit, bounds=_bounds(bound), samples=samples, level=level, random_seed=seed)
-    table = result["indices"].to_dataset().to_dataframe(["output", "input"])
-    show_table(table.filter(regex="(?<!_sd)$").round(3))
+    show_table(sobol_table(result))
     _save(result, output)
     _draw(lambda: ec.plot_sobol(result), plot)
 

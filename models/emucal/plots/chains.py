@@ -13,7 +13,7 @@ MAX_VARIABLES = 9
 MAX_PAIRS = 6
 
 
-def scalars(group: xr.DataTree, units: Units = None) -> xr.Dataset:
+def scalars(group: xr.DataTree | xr.Dataset, units: Units = None) -> xr.Dataset:
     """A group's draws as one variable for each number that varies, named for display."""
     found = {}
     for name, variable in group.data_vars.items():

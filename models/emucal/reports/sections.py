@@ -4,6 +4,7 @@ import arviz_stats
 import pandas as pd
 import xarray as xr
 
+from emucal.analysis.sensitivity import sobol_table
 from emucal.analysis.validation import score_table
 from emucal.calibration.calibrate import CASES, as_case
 from emucal.calibration.compare import summary
@@ -11,7 +12,10 @@ from emucal.calibration.problem import problem_of
 from emucal.emulators.describe import describe
 from emucal.emulators.emulator import emulator_of
 from emucal.plots import calibration, chains, validation
+from emucal.plots.history import plot_history_match
+from emucal.plots.sensitivity import plot_sobol
 from emucal.plots.style import Units
+from emucal.plots.warps import plot_warp
 from emucal.reports.page import MAX_ROWS, Section
 from emucal.storage import settings_of
 
@@ -24,10 +28,15 @@ def summary_table(posterior: xr.Dataset) -> pd.DataFrame:
 
 
 def emulator_sections(fit: xr.DataTree, units: Units) -> list[Section]:
-    emulator, posterior = emulator_of(fit), chains.scalars(fit["posterior"])
+    # A warp's coefficients mean nothing one by one, and need not agree between chains.
+    named = [name for name in ("precision", "nugget", "beta") if name in fit["posterior"]]
+    emulator, posterior = emulator_of(fit), chains.scalars(fit["posterior"].to_dataset()[named])
     figures = []
     if emulator.runs.outputs.coordinate is not None:
         figures.append(("The simulator's runs.", validation.plot_runs(fit, units=units)))
+    warped = [k for k, form in enumerate(emulator.plan.forms[: len(emulator.groups)]) if form.layer]
+    if warped:
+        figures.append(("The learned warp: steep is quick.", plot_warp(fit, component=warped[0])))
     sections = [Section("Emulator", describe(emulator), figures=figures)]
     if not posterior.data_vars:
         return sections
@@ -98,3 +107,16 @@ def comparison_sections(result: xr.DataTree, units: Units) -> list[Section]:
         Section("The cases compared", text, table, [("Posterior densities.", figure)]),
         *calibration_sections(main, units),
     ]
+
+
+def sensitivity_sections(result: xr.DataTree, units: Units) -> list[Section]:
+    table = sobol_table(result)
+    table.index = [f"{name} on {output}" for output, name in table.index]
+    text = "Each input's share of the variance: alone (first order), and with its interactions."
+    return [Section("Sobol indices", text, table, [("With intervals.", plot_sobol(result))])]
+
+
+def history_sections(result: xr.DataTree, units: Units) -> list[Section]:
+    table = result["region/x"].to_pandas().agg(["min", "max"]).T
+    figures = [("The region not ruled out.", plot_history_match(result))]
+    return [Section("History matching", "", table, figures)]
