@@ -15,7 +15,7 @@ from emucal.emulators.plan import FIT_RUNS, Form, Plan, Values
 from emucal.emulators.posterior import Sampled, probe, sample_process
 from emucal.emulators.scaling import Scaling
 from emucal.emulators.selection import best_form, choose
-from emucal.emulators.specs import Model, Sampler, weight_model
+from emucal.emulators.specs import DeepGP, Model, Sampler, weight_model
 from emucal.emulators.trials import SEARCH_RUNS, try_form
 from emucal.findings import Finding
 from emucal.progress import progress
@@ -48,13 +48,18 @@ def choose_and_fit(
         filled = fill_missing(u, scaling.outputs(runs.y), runs.outputs, filler)
         settings = {"noisy": spec.noisy, "scale": spec.scale, "log": log}
         plan, starts, candidates = choose(model, settings, u, filled[0], runs.outputs)
+    if not isinstance(spec, DeepGP) and spec.kernel is None:
+        held = tuple(form.hold(start) for form, start in zip(plan.forms, starts, strict=True))
+        flexible = any(form.flexible for form in held)
+        if sampler.resolve(min(len(runs), FIT_RUNS), len(held), flexible=flexible).method == "nuts":
+            plan = plan.but(forms=held)
     record = {"model": model.model_dump(), "candidates": candidates}
     return _fit_plan(runs, plan, filled, starts, sampler, seed, progressbar, record)
 
 
 def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
     """The same plan on other runs: the basis, hyperparameters and warps are found again."""
-    plan = emulator.plan
+    plan = emulator.plan.but(forms=tuple(form.but(held=None) for form in emulator.plan.forms))
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
 
     def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import xarray as xr
 
-from emucal.emulators.plan import Plan, effective_count
+from emucal.emulators.plan import Form, Plan
 from emucal.errors import InputError
 from emucal.folds import folds
 from emucal.tables.data import Outputs
@@ -138,20 +138,24 @@ def reduce_outputs(plan: Plan, y: np.ndarray, doubt: np.ndarray, outputs: Output
             rows[:, columns] = axes * scales[columns]
             parts.append((scores, rows))
         weights, basis = np.hstack([p[0] for p in parts]), np.vstack([p[1] for p in parts])
-    if plan.forms[0].scaled:
-        for group in plan.groups(len(basis)):
-            size = weight_scale(weights[:, group])
-            weights[:, group], basis[group] = weights[:, group] / size, basis[group] * size
+    for form, group in zip(plan.forms, plan.groups(len(basis)), strict=False):
+        size = weight_scale(form, weights[:, group])
+        weights[:, group], basis[group] = weights[:, group] / size, basis[group] * size
     lost[np.abs(lost) < 1e-10] = 0.0
     scores, axes = principal(lost, min(ERROR_RANK, max(len(y) // 3, 1)))
     truncation = np.sqrt((scores**2).mean(axis=0))[:, None] * axes * scales
     leftover = ((lost - scores @ axes) ** 2).mean(axis=0) * scales**2
+    if plan.basis == "joint" and len(basis) >= len(y) - 1:
+        # A complete basis holds each run's own direction, so the weights' error already counts
+        # what a held-out run loses. Only the diffuse part points outside the runs' span.
+        truncation = truncation[:0]
     doubt_weights, doubt_axes = principal(standardise(doubt, scales), DOUBT_RANK)
     return Reduction(
         offset, basis, weights, truncation, leftover, doubt_weights, doubt_axes * scales
     )
 
 
-def weight_scale(weights: np.ndarray) -> float:
+def weight_scale(form: Form, weights: np.ndarray) -> float:
     """The one divisor that gives a group of weights unit variance for each function they hold."""
-    return float(np.sqrt((weights**2).sum() / len(weights) / effective_count(weights)))
+    variance = (weights**2).sum() / len(weights) / form.functions(weights)
+    return float(np.sqrt(variance)) if form.scaled else 1.0

@@ -15,7 +15,7 @@ import numpy as np
 
 from emucal.emulators.basis import Reduction
 from emucal.emulators.columns import Columns, Places
-from emucal.emulators.plan import Plan, Values, effective_count
+from emucal.emulators.plan import Plan, Values
 from emucal.emulators.scaling import Scaling
 from emucal.gp.exact import JITTER, Projection
 
@@ -65,7 +65,7 @@ class Draw:
                 # Weights that share a kernel do not share a variance: their leave-one-out
                 # errors give its shape, and the drawn precision moves it as a whole.
                 errors, variances = gp.leave_one_out()
-                pooled = np.vdot(weights, gp.alpha[:, :size]) / effective_count(weights)
+                pooled = np.vdot(weights, gp.alpha[:, :size]) / form.functions(weights)
                 standard = errors[:, :size] / np.sqrt(variances[:, None] * pooled)
                 root = np.linalg.qr(standard * np.sqrt(gp.terms.dof / len(u)), mode="r")
             self.processes.append(gp)

@@ -90,7 +90,8 @@ class Emulator:
 
         Learned warps, uneven noise and filled-in outputs all remember the run that is left out.
         """
-        return any(form.flexible for form in self.plan.forms) or bool(np.isnan(self.runs.y).any())
+        learned = any(form.layer or form.uneven for form in self.plan.forms)
+        return learned or bool(np.isnan(self.runs.y).any())
 
     def given(self, values: list[Values]) -> Draw:
         return Draw(self.plan, self.scaling, self.reduction, self.columns, self.u, values)

@@ -26,6 +26,8 @@ SPECTRA = {"smooth": (0.7, 2.0), "rough": (1.5, 1.0)}
 LATENT_KERNEL, LATENT_BETA = Kernel.named("matern52"), 8.0
 # The prior sd of how far an unconstrained layer moves an input, whose range is one.
 SHIFT_SD = 0.3
+# The prior sds of a ridge's steepness and place, and the median of how far it moves each side.
+RIDGE_SLOPE, RIDGE_PLACE, RIDGE_GAP = 30.0, 0.3, 0.1
 
 
 class Monotone(Spec):
@@ -108,7 +110,35 @@ class Latent(Spec):
         return u + features @ coefficients.T
 
 
-type Layer = Monotone | Turned | Latent
+class Ridge(Spec):
+    """Pulls the inputs apart across one plane, where a simulator changes abruptly.
+
+    The coefficients' columns give the plane's normal, its place and the width of the gap.
+    """
+
+    style: Literal["ridge"] = "ridge"
+
+    def shape(self, inputs: Any) -> tuple[Any, int]:
+        return inputs, 3
+
+    def features(self, u: Any, xp: Any = np) -> Any:
+        return u - 0.5
+
+    def apply(self, coefficients: Any, u: Any, features: Any, xp: Any = np) -> Any:
+        slope = RIDGE_SLOPE * coefficients[:, 0]
+        steepness = xp.sqrt(1 + (slope**2).sum())
+        place, gap = (coefficients[:, k].sum() / xp.sqrt(1.0 * u.shape[1]) for k in (1, 2))
+        across = features @ slope - steepness * RIDGE_PLACE * place
+        return u + (RIDGE_GAP * xp.exp(gap) * xp.tanh(across / 2))[:, None] * slope / steepness
+
+    def starts(self, inputs: int) -> list[np.ndarray]:
+        """The posterior has many modes: try a plane across each input, at three places."""
+        ones = np.ones(inputs) / np.sqrt(inputs)
+        places = (-0.8, 0.0, 0.8)
+        return [np.c_[axis / 2, at * ones, 0 * ones] for axis in np.eye(inputs) for at in places]
+
+
+type Layer = Monotone | Turned | Latent | Ridge
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emucal.emulators.plan import FIT_RUNS, Approximation, Form, Values, effective_count
+from emucal.emulators.plan import FIT_RUNS, Approximation, Form, Values
 from emucal.errors import InputError
 from emucal.gp.blocked import ANCHORS
 
@@ -40,7 +40,7 @@ def rescale(form: Form, values: Values, u: np.ndarray, weights: np.ndarray) -> F
     gp = form.condition(values, u, weights)
     if weights.shape[1] > 1:
         # A draw already takes these errors' size, relative to this estimate of the variance.
-        variance = gp.terms.quadratic / gp.terms.dof / effective_count(weights)
+        variance = gp.terms.quadratic / gp.terms.dof / form.functions(weights)
     else:
         errors, relative = gp.leave_one_out()
         variance = (errors[:, 0] ** 2 / relative).mean()

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from emucal.emulators.basis import MAX_COMPONENTS, column_scales, principal, standardise
 from emucal.emulators.plan import Form, Values
 from emucal.errors import InputError
+from emucal.gp.exact import JITTER
 from emucal.tables.data import Outputs
 
 # A column seen in few runs borrows this many runs' worth of variance from the other columns.
@@ -40,7 +42,7 @@ def fill_missing(
         raise InputError("too many outputs are missing: no three runs share a varying one")
     form, values = fit(u[rows], principal(block - block.mean(axis=0), MAX_COMPONENTS)[0])
     form = form.but(mean="constant")
-    squares = np.zeros(y.shape[1])
+    squares, beyond = np.zeros((2, y.shape[1]))
     for index, rows in enumerate(patterns):
         columns = np.flatnonzero(pattern_of == index)
         gp = form.condition(values, u[rows], standard[np.ix_(rows, columns)])
@@ -51,6 +53,25 @@ def fill_missing(
             found, holes = gp.project(points), np.ix_(~rows, columns)
             filled[holes] = centre[columns] + found.mean * scales[columns]
             doubt[holes] = np.sqrt(found.variance + points.nugget)[:, None]
+            beyond[columns] = _block_variance(form, values, u, standard[:, columns], rows)
     counts = seen.sum(axis=0) - 1
     variance = (squares + BORROWED * squares.sum() / counts.sum()) / (counts + BORROWED)
-    return filled, doubt * np.sqrt(variance) * scales
+    return filled, doubt * np.sqrt(form.widen * np.maximum(variance, beyond)) * scales
+
+
+def _block_variance(
+    form: Form, values: Values, u: np.ndarray, y: np.ndarray, seen: np.ndarray
+) -> np.ndarray:
+    """Each column's GP variance, as judged by predicting the runs nearest the hole from the rest.
+
+    Holes tend to fill a region, and single left-out runs say little about extrapolating into it.
+    """
+    count = min((~seen).sum(), seen.sum() // 3)
+    if not count:
+        return np.zeros(y.shape[1])
+    order = np.flatnonzero(seen)[np.argsort(cdist(u[seen], u[~seen]).mean(axis=1))]
+    near, far = order[:count], order[count:]
+    points = form.points(values, u[near])
+    found = form.condition(values, u[far], y[far]).project(points)
+    variances = found.variance + points.nugget + JITTER
+    return ((y[near] - found.mean) ** 2 / variances[:, None]).mean(axis=0)

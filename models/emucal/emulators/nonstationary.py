@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import ks_1samp, uniform
 
-from emucal.emulators.layers import Latent, Layer, Monotone, Turned
+from emucal.emulators.layers import Latent, Layer, Monotone, Ridge, Turned
 from emucal.emulators.plan import Form
 from emucal.emulators.specs import GP, DeepGP
 from emucal.emulators.trials import HeldOut, Trial, cross_validate, try_form
@@ -14,7 +14,7 @@ from emucal.errors import InputError
 from emucal.gp.kernels import NAMED
 
 # What each has to gain in ``HeldOut.robust_loss``: about that share of the error.
-COSTS = {"gentle": 0.06, "turned": 0.07, "smooth": 0.1, "rough": 0.35, "latent": 0.4}
+COSTS = {"gentle": 0.06, "turned": 0.07, "ridge": 0.1, "smooth": 0.1, "rough": 0.35, "latent": 0.4}
 UNEVEN_COST, LINEAR_COST = 0.05, 0.03
 GENTLE = Monotone(style="gentle")
 # Turning the axes takes a coefficient for each pair of inputs, and so many runs.
@@ -93,6 +93,9 @@ def extend(
 def _layers(spec: GP, u: np.ndarray) -> Iterator[Layer]:
     if not isinstance(spec, DeepGP):
         yield GENTLE
+        return
+    if spec.layer == "ridge":
+        yield Ridge()
         return
     inputs = u.shape[1]
     if spec.layer is None and not spec.warp:

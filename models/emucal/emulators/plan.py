@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from emucal.emulators.layers import NOISE_WAVES, Latent, Monotone, Turned, noise_features
+from emucal.emulators.layers import NOISE_WAVES, Layer, Monotone, noise_features
 from emucal.emulators.specs import Mean
 from emucal.folds import some_rows
 from emucal.gp.blocked import Blocked
@@ -38,19 +38,21 @@ class Form(Spec):
     priors: dict[str, Prior]
     scaled: bool = True  # whether its weights are standardised
     widen: float = 1.0  # multiplies predictive variances that cross-validation found too small
-    layer: Monotone | Turned | Latent | None = None  # warps the inputs
+    layer: Layer | None = None  # warps the inputs
+    held: tuple[tuple[float, ...], ...] | None = None  # its coefficients, if they are not sampled
     uneven: bool = False  # whether the nugget depends on the inputs
+    count: float = 1.0  # how many independent functions its weights amount to
     approximation: Approximation | None = None
 
     @property
     def flexible(self) -> bool:
-        """Whether it learns whole functions of the inputs besides the output."""
-        return self.layer is not None or self.uneven
+        """Whether it samples whole functions of the inputs besides the output."""
+        return (self.layer is not None and self.held is None) or self.uneven
 
     @property
     def deep(self) -> bool:
         """Whether its layer is so free that the posterior is far from normal."""
-        return self.layer is not None and self.layer.style not in ("gentle", "turned")
+        return self.layer is not None and self.layer.style not in ("gentle", "turned", "ridge")
 
     @property
     def layer_variable(self) -> str:
@@ -65,11 +67,24 @@ class Form(Spec):
         noise = {"nugget": self.nugget, "uneven_noise": self.uneven}
         return {"kernel": self.kernel, "mean": self.mean, **noise, "warp": warp}
 
+    def functions(self, weights: np.ndarray) -> float:
+        """Its ``count``, which some of its weights alone may not reach."""
+        return min(self.count, float(weights.shape[1]))
+
     def over(self, u: np.ndarray) -> Form:
         """The same form for the runs at ``u``, on whose ranks its layer may depend."""
         if isinstance(self.layer, Monotone) and self.layer.knots is not None:
             return self.but(layer=self.layer.ranked(u))
         return self
+
+    def hold(self, mode: Values | None) -> Form:
+        """With a gentle warp fixed at its ``mode``, which makes NUTS several times quicker.
+
+        ``widen`` allows for that warp's error, as it comes from warps that were fitted in folds.
+        """
+        if not isinstance(self.layer, Monotone) or self.deep or not mode:
+            return self
+        return self.but(held=tuple(map(tuple, mode[self.layer_variable].tolist())))
 
     def fitted_rows(self, u: np.ndarray) -> np.ndarray:
         """The runs that Step A's likelihood sees, in its order."""
@@ -87,18 +102,25 @@ class Form(Spec):
     def coefficients(self, inputs: Any) -> dict[str, tuple[Any, int]]:
         """The shapes of the standard normal hyperparameters that :meth:`points` needs."""
         shapes = {"unevenness": (inputs, NOISE_WAVES)} if self.uneven else {}
-        return shapes | ({self.layer_variable: self.layer.shape(inputs)} if self.layer else {})
+        if self.layer and self.held is None:
+            shapes[self.layer_variable] = self.layer.shape(inputs)
+        return shapes
 
     def features(self, u: Any, xp: Any = np) -> dict[str, Any]:
         """The part of :meth:`points` that no hyperparameter changes."""
         found = {"noise_features": noise_features(u, xp)} if self.uneven else {}
-        return found | ({"layer_features": self.layer.features(u, xp)} if self.layer else {})
+        if self.layer is None:
+            return found
+        features = self.layer.features(u, xp)
+        if self.held is None:
+            return found | {"layer_features": features}
+        return found | {"warped": self.layer.apply(np.array(self.held), u, features, xp)}
 
     def points(self, values: Values, u: Any, xp: Any = np, features: Any = None) -> Points:
         """What the kernel sees of ``u``. Step A's model and every prediction go through here."""
         features = features or self.features(u, xp)
-        z, nugget = u, values.get("nugget", 0.0)
-        if self.layer:
+        z, nugget = features.get("warped", u), values.get("nugget", 0.0)
+        if self.layer and self.held is None:
             z = self.layer.apply(values[self.layer_variable], u, features["layer_features"], xp)
         if self.uneven:
             terms = features["noise_features"] * values["unevenness"]
@@ -141,10 +163,10 @@ class Plan(Spec):
 
 
 def effective_count(weights: np.ndarray) -> float:
-    """How many independent functions of equal variance these orthogonal weights amount to.
+    """How many independent functions of equal variance these columns amount to.
 
     Counting a hundred minute components as a hundred replicates would pin the shared
-    hyperparameters down falsely.
+    hyperparameters down falsely. This is Satterthwaite's number, for their sum of squares.
     """
-    power = (weights**2).sum(axis=0)
-    return float(power.sum() ** 2 / (power**2).sum()) if len(power) > 1 else 1.0
+    products = weights.T @ weights
+    return float(products.trace() ** 2 / (products**2).sum()) if len(products) > 1 else 1.0

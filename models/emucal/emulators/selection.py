@@ -9,7 +9,14 @@ from emucal.emulators.many_runs import approximate
 from emucal.emulators.nonstationary import extend
 from emucal.emulators.plan import Form, Plan, Values
 from emucal.emulators.specs import GP, PCAGP, DeepGP, Model, weight_model
-from emucal.emulators.trials import SCORE_RUNS, HeldOut, Trial, cross_validate, try_form
+from emucal.emulators.trials import (
+    SCORE_RUNS,
+    HeldOut,
+    Trial,
+    count_functions,
+    cross_validate,
+    try_form,
+)
 from emucal.errors import InputError
 from emucal.folds import some_rows
 from emucal.gp.kernels import NAMED
@@ -47,6 +54,10 @@ def _best_stationary(
     finalists = sorted((t for t in trials if np.isfinite(t.score)), key=lambda trial: trial.score)
     if not finalists:
         raise InputError("these runs are too close together for the model; allow it a nugget")
+    if weights.shape[1] > 1:
+        # One count for all, as it sets the scale on which they are scored.
+        counted = count_functions(finalists[0], u, weights)
+        finalists = [try_form(t.form.but(count=counted), u, weights, t) for t in finalists]
     if spec.kernel and spec.nugget is not None:
         return finalists[0], None
     best: tuple[float, Trial, HeldOut | None] = (np.inf, finalists[0], None)
@@ -116,6 +127,8 @@ def _choose_pca(
     shared = best_form(spec, u, scores, log)
     if wanted is None:
         count = basis.choose_components(scores[some_rows(len(u), SCORE_RUNS)], shared.errors)
+        kept = count_functions(shared, u, scores[:, :count])
+        shared = shared._replace(form=shared.form.but(count=kept))
     if model.shared or count == 1:
         return count, [shared]
     single = count if model.shared is False else min(count, MAX_SEPARATE)

@@ -77,13 +77,14 @@ class DeepGP(GP):
 
     Parameters
     ----------
-    layer : {"monotone", "latent"}, optional
+    layer : {"monotone", "latent", "ridge"}, optional
         An increasing warp of each input, sampled by NUTS, or an unconstrained GP layer, sampled
         by elliptical slices. By default whichever predicts best, or none if neither helps.
+        A ridge, for one abrupt change along a tilted boundary, is used only if asked for.
     """
 
     kind: Literal["deep"] = "deep"  # type: ignore[assignment]
-    layer: Literal["monotone", "latent"] | None = None
+    layer: Literal["monotone", "latent", "ridge"] | None = None
 
 
 class PCAGP(Spec):

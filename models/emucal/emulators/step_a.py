@@ -7,7 +7,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from emucal.emulators.plan import Form, Values, effective_count
+from emucal.emulators.layers import Ridge
+from emucal.emulators.plan import Form, Values
 from emucal.gp.exact import Exact
 from emucal.gp.kernels import Kernel
 from emucal.gp.marginal import log_marginal, vecchia_log_marginal
@@ -30,7 +31,7 @@ def model_data(form: Form, u: np.ndarray, weights: np.ndarray) -> dict[str, np.n
         "inputs": u,
         "weights": weights,
         "kernel": Kernel.named(form.kernel).code,
-        "count": np.array(effective_count(weights)),
+        "count": np.array(form.functions(weights)),
         # A dense design can resolve short length scales, so its prior reaches further.
         "beta_rate": np.array(min(0.05, 2 / runs ** (2 / inputs))),
         **form.features(u),
@@ -87,7 +88,7 @@ def precision_posterior(
     """The shape and rate of an integrated-out precision's conditional posterior, a gamma."""
     solver = Vecchia if form.approximation else Exact
     terms = solver(Kernel.named(form.kernel), values["beta"], form.points(values, u), weights).terms
-    evidence = np.array([effective_count(weights) * terms.dof, terms.quadratic]) / 2
+    evidence = np.array([form.functions(weights) * terms.dof, terms.quadratic]) / 2
     return _gamma_precision(form) + evidence
 
 
@@ -97,17 +98,27 @@ def starting_points(form: Form, u: np.ndarray) -> Sequence[Values]:
     natural = -2 * np.log(np.maximum(np.ptp(u, axis=0), 1e-3))
     wiggly = np.log(max(len(u) ** (2 / inputs) / 2, 10) / inputs)
     zeros = {name: np.zeros(shape) for name, shape in form.coefficients(inputs).items()}
-    return [
+    starts = [
         {"beta": natural + beta, "nugget": np.array(nugget), "precision": np.array(0.0), **zeros}
         for beta, nugget in ((np.log(2 / inputs), -6.0), (wiggly, -3.0))
     ]
+    if isinstance(form.layer, Ridge):
+        return [starts[0] | {form.layer_variable: own} for own in form.layer.starts(inputs)]
+    return starts
 
 
 def step_a_density(form: Form, u: np.ndarray, weights: np.ndarray) -> Density:
     """The model's density. It is compiled once for all kernels, designs and outputs."""
     live = [id(prior.live) for prior in form.priors.values()]
-    unused: Any = {"kernel": True, "widen": True, "layer": {"knots"}, "approximation": {"beta"}}
-    key = (form.model_dump_json(exclude=unused), *live)
+    unused: Any = {
+        "kernel": True,
+        "widen": True,
+        "held": True,
+        "count": True,
+        "layer": {"knots"},
+        "approximation": {"beta"},
+    }
+    key = (form.model_dump_json(exclude=unused), form.held is None, *live)
     if key not in _compiled:
         # Holding the form keeps those identities from being reused.
         _compiled[key] = Compiled(step_a_model(form, u, weights)), form

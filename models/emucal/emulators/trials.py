@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from emucal.emulators import basis
-from emucal.emulators.plan import Form, Values
+from emucal.emulators.layers import Ridge
+from emucal.emulators.plan import Form, Values, effective_count
 from emucal.emulators.step_a import starting_points, step_a_density
 from emucal.folds import folds, some_rows
 from emucal.gp.exact import JITTER
@@ -76,11 +77,14 @@ class Trial(NamedTuple):
 
 def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None = None) -> Trial:
     """Fit ``form``, starting from the mode of a ``near`` one if there is one."""
-    form, size = form.over(u), basis.weight_scale(weights) if form.scaled else 1.0
+    form = form.over(u)
+    size = basis.weight_scale(form, weights)
     rows, scored = some_rows(len(u), SEARCH_RUNS), some_rows(len(u), SCORE_RUNS)
     density = step_a_density(form, u[rows], weights[rows] / size)
     starts = starting_points(form, u[rows])
-    if near is not None:
+    if near is not None and isinstance(form.layer, Ridge):
+        starts = [{**own, **near.start} for own in starts]
+    elif near is not None:
         starts = [{**starts[0], **near.start}, *(starts[1:] if len(u) < 100 else [])]
     mode = find_mode(density, map(density.pack, starts))
     values = density.constrain(mode.vector)
@@ -97,13 +101,23 @@ def try_form(form: Form, u: np.ndarray, weights: np.ndarray, near: Trial | None 
     return Trial(form, density.unpack(mode.vector), values, errors, score, mode.log_density, hides)
 
 
+def count_functions(trial: Trial, u: np.ndarray, weights: np.ndarray) -> float:
+    """The effective count of what the fitted GP leaves to chance: its whitened residuals.
+
+    One smooth trend can dominate the weights, while their innovations are many and alike.
+    """
+    rows = some_rows(len(u), SEARCH_RUNS)
+    gp = trial.form.condition(trial.values, u[rows], weights[rows])
+    return effective_count(np.linalg.solve(gp.whiten.T, gp.alpha))
+
+
 def cross_validate(trial: Trial, u: np.ndarray, weights: np.ndarray) -> HeldOut | None:
     """Score each run with hyperparameters that were fitted without it; ``None`` if singular.
 
     Plain leave-one-out flatters: smooth kernels and, above all, warps tune themselves to the runs.
     """
     rows, scored = some_rows(len(u), SEARCH_RUNS), some_rows(len(u), SCORE_RUNS)
-    weights = weights / (basis.weight_scale(weights) if trial.form.scaled else 1.0)
+    weights = weights / basis.weight_scale(trial.form, weights)
     try:
         if len(u) < SEARCH_RUNS + SPARE_RUNS:
             parts = [_fold(trial, u[rows], weights[rows], held) for held in folds(len(rows), FOLDS)]
@@ -120,8 +134,10 @@ def _fold(trial: Trial, u: np.ndarray, weights: np.ndarray, held: np.ndarray) ->
     density = step_a_density(form, u[~held], weights[~held])
     # A warp remembers single runs, so it starts again from nothing.
     blank = {name: np.zeros(shape) for name, shape in form.coefficients(u.shape[1]).items()}
-    start = density.pack({**trial.start, **blank})
-    mode = find_mode(density, [start], steps=40 if blank else 15).vector
+    fresh = [{name: own[name] for name in blank} for own in starting_points(form, u)]
+    fresh = fresh if isinstance(form.layer, Ridge) else [blank]
+    starts = [density.pack({**trial.start, **own}) for own in fresh]
+    mode = find_mode(density, starts, steps=40 if blank else 15).vector
     found = _score(form, density.constrain(mode), u, weights, ~held)
     if blank:
         found[1] += _spread_of_means(form, density, mode, u, weights)

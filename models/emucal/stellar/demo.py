@@ -13,11 +13,11 @@ from emucal.calibration.compare import side_by_side
 from emucal.emulators.describe import describe
 from emucal.emulators.emulator import emulator_of
 from emucal.emulators.fit import emulate
-from emucal.emulators.specs import GP, PCAGP
 from emucal.findings import findings_of
 from emucal.present import report
 from emucal.stellar.accuracy import as_curves
 from emucal.stellar.grid_runs import demo_runs
+from emucal.stellar.isochrones import stellar_model
 from emucal.storage import save
 
 # A red giant, on an isochrone between those that the emulator is given.
@@ -30,7 +30,7 @@ def demo(folder: str | os.PathLike[str], seed: int, say: Callable[[str], None]) 
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     train, test = demo_runs()
-    fit = emulate(train, PCAGP(weights=GP(noisy=False)), random_seed=seed)
+    fit = emulate(train, stellar_model(len(train)), random_seed=seed)
     save(fit, folder / "emulator.nc")
     say(describe(emulator_of(fit)))
     checks = []

@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 from emucal.emulators.basis import MAX_COMPONENTS, principal
 from emucal.emulators.emulator import emulator_of
 from emucal.emulators.fit import emulate
-from emucal.emulators.specs import GP, PCAGP
+from emucal.emulators.specs import PCAGP, DeepGP
 from emucal.errors import InputError
 from emucal.stellar.bands import Bands
 from emucal.stellar.grid import STRUCTURE, read_grid
@@ -25,7 +25,8 @@ from emucal.stellar.whole import DWARFS, PASSIVE, whole_runs
 from emucal.storage import Result, load, save
 
 # Raise this when the same grid would give another emulator: it is part of the cache's key.
-RECIPE = 1
+RECIPE = 2
+RIDGE_RUNS = 20
 PROPERTIES = ("log_teff", "log_g", "eep")
 
 type Grid = xr.Dataset | Result | None
@@ -33,8 +34,10 @@ type Grid = xr.Dataset | Result | None
 
 def stellar_model(runs: int) -> PCAGP:
     """The emulator that predicts isochrones best, for a design of this many."""
-    weights = GP(kernel="matern32", mean="linear" if runs >= 8 else "constant", nugget=True)
-    weights = weights.but(noisy=False)
+    weights = DeepGP(kernel="matern32", mean="constant", nugget=True, noisy=False, warp=False)
+    if runs >= RIDGE_RUNS:
+        # Giants change abruptly at the age, near 1 Gyr, from which helium ignites in a flash.
+        weights = weights.but(mean="linear", layer="ridge", warp=True)
     return PCAGP(shared=True, components=min(runs - 1, MAX_COMPONENTS), weights=weights)
 
 

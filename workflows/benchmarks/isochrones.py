@@ -1,0 +1,50 @@
+"""How well are isochrones predicted at ages that the emulator was not given?
+
+It is fitted to 108 MIST isochrones and scored on the 297 between them, in U, B and V.
+Coverage is that of 95% intervals at fixed EEP.
+
+    python workflows/benchmarks/isochrones.py
+"""
+
+import time
+
+import numpy as np
+import pandas as pd
+
+import emucal as ec
+from emucal.emulators.align import align, restore
+from emucal.stellar.accuracy import PHASES, as_curves, interpolate_linearly, isochrone_scores
+from emucal.stellar.grid_runs import demo_runs
+from emucal.stellar.isochrones import stellar_model
+from emucal.tables import Runs
+
+
+def scores(train: Runs, test: Runs, model: ec.PCAGP, *, aligned: bool) -> dict[str, float]:
+    start, eep, true = time.process_time(), test.outputs.grid("V"), as_curves(test)
+    fit = ec.emulate(align(train) if aligned else train, model, random_seed=1)
+    seconds, found = time.process_time() - start, ec.predict(fit, test.x)
+    mean = found["mean"].values
+    if aligned:
+        # At a fixed EEP this prediction is not linear, so its spread comes from draws.
+        mean, rng, variance = restore(mean, eep), np.random.default_rng(1), 0.0
+        for draw in ec.emulator_of(fit).draws(64):
+            [sample] = draw.sample(draw.state(test.x), 1, rng)
+            variance += (restore(sample.reshape(len(test), -1, len(eep)), eep) - mean) ** 2 / 64
+        inside = np.abs(true - mean) < 1.96 * np.sqrt(variance)
+    else:
+        inside = (found["lower"].values <= true) & (true <= found["upper"].values)
+    shares = {name: inside[..., (a <= eep) & (eep <= b)].mean() for name, (a, b) in PHASES.items()}
+    shares["log age 8.85-9.15"] = inside[np.abs(test.x[:, 1] - 9) < 0.16].mean()
+    return isochrone_scores(test, mean.reshape(len(test), -1)) | shares | {"CPU s": seconds}
+
+
+if __name__ == "__main__":
+    train, test = demo_runs()
+    general, stellar = ec.PCAGP(weights=ec.GP(noisy=False)), stellar_model(len(train))
+    rows = {
+        "linear interpolation": isochrone_scores(test, interpolate_linearly(train, test.x)),
+        "general default": scores(train, test, general, aligned=False),
+        "stellar_model": scores(train, test, stellar, aligned=False),
+        "stellar_model, aligned": scores(train, test, stellar, aligned=True),
+    }
+    print(pd.DataFrame(rows).T.round(4).to_string())
