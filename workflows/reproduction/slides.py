@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 
 import emucal as ec
 from emucal.emulators.step_a import step_a_model
-from emucal.plots.chains import scalars
 from emucal.plots.style import GREY, PALETTE, figure
 from emucal.priors import Prior
 from reproduction import drawing
@@ -25,10 +24,7 @@ def reproduce(bench: Bench) -> dict[str, Any]:
     emulation = bench.study("slides_emulation")
     fit = emulation["emulator"]
     walked = ec.metropolis(three_parameter_model(fit), draws=3000, random_seed=SEED)
-    walk, nuts = (
-        dict(zip(THEIRS, scalars(result["posterior"]).values(), strict=True))
-        for result in (walked, fit)
-    )
+    walk, nuts = hyperparameters(walked), hyperparameters(fit)
     bench.keep_figure("slides_traces", plot_traces(walk, nuts))
     default = ec.emulate(ec.emulator_of(fit).runs, ec.GP(noisy=True), random_seed=SEED)
     test = ec.read_runs(EXAMPLES / "sincos_test.csv", inputs=["x1", "x2"])
@@ -61,6 +57,11 @@ def three_parameter_model(fit: xr.DataTree) -> pm.Model:
     kept = Prior(family="sampled", live=pm.Gamma.dist(**form.priors["precision"].parameters))
     form = form.but(priors=form.priors | {"precision": kept})
     return step_a_model(form, emulator.u, emulator.reduction.weights)
+
+
+def hyperparameters(result: xr.DataTree) -> dict[str, xr.DataArray]:
+    beta, precision = result["posterior/beta"], result["posterior/precision"]
+    return dict(zip(THEIRS, (beta[..., 0], beta[..., 1], precision), strict=True))
 
 
 def agreement(walk: xr.DataArray, nuts: xr.DataArray) -> dict[str, str]:
