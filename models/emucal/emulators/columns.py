@@ -14,7 +14,7 @@ STENCIL = 4
 class Places(NamedTuple):
     """Places along curves, each a cubic combination of the four nearest columns."""
 
-    index: np.ndarray  # (..., STENCIL)
+    index: np.ndarray  # type: ignore[assignment]  # (..., STENCIL)
     weight: np.ndarray  # (..., STENCIL)
     left: np.ndarray  # (...) the column at or before the place
     between: np.ndarray  # (...) zero on a grid point, and one midway
@@ -92,7 +92,9 @@ class Columns:
         midpoint = self.midpoint[places.left]
         return Columns(
             offset.T,
-            *map(places.take, (self.basis, self.loadings, self.doubt)),
+            places.take(self.basis),
+            places.take(self.loadings),
+            places.take(self.doubt),
             np.abs(leftover.T) + places.between**2 * midpoint,
             midpoint,
             self.logged[places.left],

@@ -172,10 +172,10 @@ class Draw:
         normals = rng.standard_normal((*shape, sum(self._sizes) + 1))
         return [normals[..., block] for block in self.factor_blocks]
 
-    def sample(self, state: State, count: int, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, state: State, count: int | np.integer, rng: np.random.Generator) -> np.ndarray:
         """Joint draws (count, m, p) of the outputs."""
         roots = map(root_of, self.correlations(state, state))
-        normals = self._normals(rng, count, len(state.x))
+        normals = self._normals(rng, int(count), len(state.x))
         errors = np.concatenate([r @ e for r, e in zip(roots, normals, strict=True)], axis=-1)
         found = self._outputs(state, errors)
         first = self._coincide(state, state).argmax(axis=1)

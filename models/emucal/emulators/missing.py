@@ -36,8 +36,8 @@ def fill_missing(
     patterns, pattern_of = np.unique(seen.T, axis=0, return_inverse=True)
     # Runs count for more than columns: they are what tells length scales apart.
     blocks = [(rows, seen[rows].all(axis=0) & (scales > 0)) for rows in patterns]
-    rows, columns = max(blocks, key=lambda block: block[0].sum() ** 3 * block[1].sum())
-    block = standard[np.ix_(rows, columns)]
+    rows, complete = max(blocks, key=lambda block: block[0].sum() ** 3 * block[1].sum())
+    block = standard[np.ix_(rows, complete)]
     if len(block) < 3 or not block.size:
         raise InputError("too many outputs are missing: no three runs share a varying one")
     form, values = fit(u[rows], principal(block - block.mean(axis=0), MAX_COMPONENTS)[0])

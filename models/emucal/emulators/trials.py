@@ -9,7 +9,8 @@ from emucal.emulators.layers import Ridge
 from emucal.emulators.plan import Form, Values, effective_count
 from emucal.emulators.step_a import starting_points, step_a_density
 from emucal.folds import folds, some_rows
-from emucal.gp.exact import JITTER
+from emucal.gp.exact import JITTER, Exact
+from emucal.gp.kernels import Kernel
 from emucal.sampling.density import Density
 from emucal.sampling.laplace import STEP, covariance_root, find_mode
 from emucal.scores import normal_crps
@@ -31,11 +32,18 @@ class HeldOut(NamedTuple):
 
     squares: np.ndarray
     variances: np.ndarray
+    given_warp: np.ndarray  # the variances, were the warp known
 
     @property
     def ratio(self) -> float:
         """The factor by which the variance was too small."""
         return float((self.squares / self.variances).mean())
+
+    @property
+    def held_ratio(self) -> float:
+        """The factor by which the variance is too small if the warp is taken as known."""
+        needed = (self.variances / self.given_warp).mean() * max(self.ratio, 1.0)
+        return float(max(needed, (self.squares / self.given_warp).mean()))
 
     @property
     def log_loss(self) -> float:
@@ -107,7 +115,8 @@ def count_functions(trial: Trial, u: np.ndarray, weights: np.ndarray) -> float:
     One smooth trend can dominate the weights, while their innovations are many and alike.
     """
     rows = some_rows(len(u), SEARCH_RUNS)
-    gp = trial.form.condition(trial.values, u[rows], weights[rows])
+    points = trial.form.points(trial.values, u[rows])
+    gp = Exact(Kernel.named(trial.form.kernel), trial.values["beta"], points, weights[rows])
     return effective_count(np.linalg.solve(gp.whiten.T, gp.alpha))
 
 
@@ -124,7 +133,7 @@ def cross_validate(trial: Trial, u: np.ndarray, weights: np.ndarray) -> HeldOut 
             return HeldOut(*np.hstack(parts))
         u, weights, spare = u[scored], weights[scored], ~np.isin(scored, rows)
         found = _score(trial.form, trial.values, u, weights, np.ones_like(spare))
-        return HeldOut(*found[:, spare])
+        return HeldOut(*found[[0, 1, 1]][:, spare])
     except np.linalg.LinAlgError:
         return None
 
@@ -138,7 +147,7 @@ def _fold(trial: Trial, u: np.ndarray, weights: np.ndarray, held: np.ndarray) ->
     fresh = fresh if isinstance(form.layer, Ridge) else [blank]
     starts = [density.pack({**trial.start, **own}) for own in fresh]
     mode = find_mode(density, starts, steps=40 if blank else 15).vector
-    found = _score(form, density.constrain(mode), u, weights, ~held)
+    found = _score(form, density.constrain(mode), u, weights, ~held)[[0, 1, 1]]
     if blank:
         found[1] += _spread_of_means(form, density, mode, u, weights)
     return found[:, held]

@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 from emucal.emulators.basis import MAX_COMPONENTS, principal
 from emucal.emulators.emulator import emulator_of
 from emucal.emulators.fit import emulate
-from emucal.emulators.specs import PCAGP, DeepGP
+from emucal.emulators.specs import GP, PCAGP, DeepGP
 from emucal.errors import InputError
 from emucal.stellar.bands import Bands
 from emucal.stellar.grid import STRUCTURE, read_grid
@@ -34,10 +34,10 @@ type Grid = xr.Dataset | Result | None
 
 def stellar_model(runs: int) -> PCAGP:
     """The emulator that predicts isochrones best, for a design of this many."""
-    weights = DeepGP(kernel="matern32", mean="constant", nugget=True, noisy=False, warp=False)
-    if runs >= RIDGE_RUNS:
-        # Giants change abruptly at the age, near 1 Gyr, from which helium ignites in a flash.
-        weights = weights.but(mean="linear", layer="ridge", warp=True)
+    options: dict[str, Any] = {"kernel": "matern32", "nugget": True, "noisy": False}
+    # Giants change abruptly at the age, near 1 Gyr, from which helium ignites in a flash.
+    ridge = DeepGP(mean="linear", layer="ridge", warp=True, **options)
+    weights = ridge if runs >= RIDGE_RUNS else GP(mean="constant", **options)
     return PCAGP(shared=True, components=min(runs - 1, MAX_COMPONENTS), weights=weights)
 
 
