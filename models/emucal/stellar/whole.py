@@ -30,7 +30,9 @@ def whole_runs(grid: xr.Dataset, bands: Sequence[str]) -> Runs:
     curves = ragged.y.reshape(len(ragged), -1, len(eep))
     present = np.where(np.isfinite(curves).all(axis=1), eep, np.nan)
     first, last = np.nanmin(present, axis=1), np.nanmax(present, axis=1)
-    end, knee = np.sort(last)[len(last) // 2], max(KNEE, np.median(first) + 1)
+    # At least half of the isochrones, and three, reach the end.
+    end = np.sort(last)[max(min(len(last) // 2, len(last) - 3), 0)]
+    knee = max(KNEE, np.ceil(np.median(first)) + 1)
     usable = (first < knee) & (last >= end)
     if usable.sum() < 3 or end < knee + 10:
         raise InputError(
