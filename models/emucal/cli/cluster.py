@@ -68,7 +68,8 @@ def cluster(
     typer.echo(f"Used {', '.join(k if k == v else f'{v} as {k}' for k, v in used.items())}")
     for band, origin in settings_of(result)["passbands"].items():
         typer.echo(f"  {band}: {origin}")
-    show_table(ec.summary(result))
+    table = ec.summary(result)
+    show_table(table[~table.index.str.startswith(("discrepancy", "emulator_error", "faint_reach"))])
     show_findings(result)
     typer.echo(f"Wrote {output}")
     if members:

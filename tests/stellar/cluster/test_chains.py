@@ -1,7 +1,10 @@
 import numpy as np
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
+from emucal.sampling.graphs import numpy_function
+from emucal.stellar.cluster.bounds import SoftBounds, Walls
 from emucal.stellar.cluster.chains import warm_up
 
 
@@ -16,8 +19,8 @@ def test_distant_modes_get_their_weights_and_their_shapes():
         total = np.logaddexp(*logs)
         return total, np.exp(logs - total) @ (modes - x) @ precision
 
-    root, main = 1.5 * np.linalg.cholesky(covariance), np.array([True, False, False])
-    kernel, points = warm_up(density, modes, root, main, tune=60, chains=2, rng=rng, advance=int)
+    root, walls = 1.5 * np.linalg.cholesky(covariance), Walls([SoftBounds(-np.inf, np.inf)])
+    kernel, points = warm_up(density, modes, root, walls, tune=60, chains=2, rng=rng, advance=int)
     draws = [points[1]]
     for _ in range(2000):
         draws.append(kernel(density, draws[-1], rng).point)
@@ -25,3 +28,20 @@ def test_distant_modes_get_their_weights_and_their_shapes():
     far = x[:, 1] > 2.5
     assert far.mean() == pytest.approx(0.25, abs=0.06)
     assert (x - modes[far * 1]).std(axis=0) == pytest.approx([1, 0.1, 3], rel=0.1)
+
+
+def test_a_ridge_that_runs_into_a_bound_is_sampled_without_divergences():
+    rng, bounds, x = np.random.default_rng(1), SoftBounds(0.0, 0.3), pt.dvector()
+    av = bounds.backward(x[0])
+    logp = -(((av - 0.05) / 0.1) ** 2 + ((x[1] + av) / 0.002) ** 2) / 2 + bounds.log_jac_det(x[0])
+    walls, root = Walls([bounds]), np.array([[0.1, 0], [-0.1, 0.002]])
+    density = walls.around(numpy_function([x], [logp, pt.grad(logp, x)]))
+    start, options = np.array([[0.05, -0.05]]), {"tune": 60, "chains": 1, "advance": int}
+    kernel, [point] = warm_up(density, start, root, walls, **options, rng=rng)
+    moves = [kernel(density, point, rng)]
+    for _ in range(1500):
+        moves.append(kernel(density, moves[-1].point, rng))
+    draws, exact = [m.point.vector[0] for m in moves], stats.truncnorm(-0.5, 2.5, 0.05, 0.1)
+    assert not any(move.diverging for move in moves)
+    assert stats.kstest(draws, exact.cdf).statistic < 0.05
+    np.testing.assert_allclose(walls.soft(walls.hard(np.array([-0.1, 2]))), [-0.1, 2])

@@ -9,8 +9,8 @@ import pytest
 import emucal as ec
 from emucal.cli import main
 from emucal.sampling.graphs import numpy_function
+from emucal.stellar.cluster.bounds import SoftBounds
 from emucal.stellar.cluster.checks import judge_grid
-from emucal.stellar.cluster.model import SoftBounds
 from emucal.stellar.priors import PARAMETERS
 
 TRUTH = {"log_age": 9.25, "feh": 0.0, "distance_modulus": 10.3, "av": 0.4}

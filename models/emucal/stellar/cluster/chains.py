@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from emucal.sampling.laplace import LogDensity
+from emucal.stellar.cluster.bounds import Walls
 
 TARGET_ACCEPT = 0.75
 # A trajectory's mean length, in sds. Past a quarter of an orbit, draws are uncorrelated.
-LENGTH, MOST_STEPS = 2.0, 24
+LENGTH, MOST_STEPS = 1.6, 24
 # The metric is estimated again when these shares of the warm-up are done.
 WINDOWS = (0.25, 0.5, 0.8)
 DIVERGENT = 1000.0
@@ -45,11 +46,11 @@ class Kernel:
 
     root: np.ndarray  # (d, d), of the posterior's covariance
     modes: np.ndarray  # (m, d)
-    main: np.ndarray  # (d,) marks the variables that matter most
+    walls: Walls  # of the first variables, which are the main ones
     step: float = 0.4
 
     def _stretched(self) -> np.ndarray:
-        axes = np.linalg.qr(self.root[self.main].T)[0]
+        axes = np.linalg.qr(self.root[: self.walls.count].T)[0]
         return self.root + (STRETCH - 1) * self.root @ axes @ axes.T
 
     def __call__(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Move:
@@ -60,7 +61,8 @@ class Kernel:
         start, end = point.log_density - momentum @ momentum / 2, point
         for _ in range(count):
             momentum = momentum + step / 2 * end.gradient @ root
-            end = Point.at(density, end.vector + step * (root @ momentum))
+            vector, momentum = self.walls.drift(end.vector, momentum, root, step)
+            end = Point.at(density, vector)
             momentum = momentum + step / 2 * end.gradient @ root
             gain = end.log_density - momentum @ momentum / 2 - start
             if diverging := not gain > -DIVERGENT:
@@ -89,7 +91,7 @@ def warm_up(
     density: LogDensity,
     modes: np.ndarray,
     root: np.ndarray,
-    main: np.ndarray,
+    walls: Walls,
     *,
     tune: int,
     chains: int,
@@ -97,7 +99,7 @@ def warm_up(
     advance: Callable[[], None],
 ) -> tuple[Kernel, list[Point]]:
     """Tune one kernel on all chains together. They start from different modes, if there are any."""
-    kernel = Kernel(root, modes, main)
+    kernel = Kernel(root, modes, walls)
     points = [Point.at(density, modes[chain % len(modes)]) for chain in range(chains)]
     visited: list[Point] = []
     ends, steps = [int(share * tune) for share in WINDOWS], []

@@ -11,7 +11,7 @@ from emucal.sampling.convergence import judge_chains
 from emucal.stellar.cluster.discrepancy import FIRST_DWARF, TERMS, discrepancy_sds
 from emucal.stellar.cluster.members import WHITE
 from emucal.stellar.cluster.sample import Sample
-from emucal.stellar.priors import PARAMETERS
+from emucal.stellar.priors import PARAMETERS, SCATTER
 
 LEAST_MEMBERS = 5
 # In magnitudes: a scatter, and a mean residual, beyond what isochrones usually leave.
@@ -78,7 +78,8 @@ def judge_fit(posterior: Draws, stars: xr.Dataset, sample: Sample) -> Finding:
                 return Finding("fit", f"Stars near {where} miss by {mean:+.2f} in {name}.", REMEDY)
     white = int((stars["flag"] == WHITE).sum())
     others = f" Of the others, {white} may be white dwarfs." * bool(white)
-    return Finding("fit", f"{count}, with a scatter of at most {scatter.max():.3f} mag.{others}")
+    most = np.hypot(scatter.max(), SCATTER)
+    return Finding("fit", f"{count}, with a scatter of up to {most:.3f} mag.{others}")
 
 
 def judge_information(posterior: Draws, prior: Draws) -> Finding:

@@ -142,7 +142,7 @@ class Likelihood:
         """For ``WithGradient``: the arguments are the :class:`Parameters`, then the Step-A draw."""
         if not np.isfinite(np.concatenate(arguments, axis=None)).all():
             return -np.inf, *map(np.zeros_like, arguments[:-1])
-        given = Parameters(*(float(x) if x.ndim == 0 else x for x in arguments[:-1]))
+        given = Parameters(*(x[()] for x in arguments[:-1]))
         found = self(given, int(arguments[-1]))
         return found.log_density, *found.gradient
 

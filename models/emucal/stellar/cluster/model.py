@@ -5,47 +5,15 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from pymc.logprob.transforms import Transform
 
 from emucal.calibration.likelihood import MEDIAN
 from emucal.priors import Prior
 from emucal.sampling.graphs import WithGradient
+from emucal.stellar.cluster.bounds import SoftBounds
 from emucal.stellar.cluster.discrepancy import TERMS, discrepancy_sds
 from emucal.stellar.cluster.likelihood import Likelihood, Parameters
 from emucal.stellar.cluster.priors import limits_of
 from emucal.stellar.priors import PARAMETERS, SCATTER
-
-# The distance from a bound, in dex or magnitudes, within which a parameter's scale is bent.
-EDGE = 0.02
-
-
-class SoftBounds(Transform):
-    """The identity, except within ``EDGE`` of a bound.
-
-    Age, metallicity, distance and extinction trade off along straight lines, which a logarithm
-    or a logit would bend.
-    """
-
-    name = "soft"
-    ndim_supp = 0
-
-    def __init__(self, lower: float, upper: float) -> None:
-        self.lower, self.upper = lower, upper
-        self.edge = min(EDGE, (upper - lower) / 8)
-        self._sides = [(b, sign) for b, sign in ((lower, -1), (upper, 1)) if np.isfinite(b)]
-
-    def backward(self, value: Any, *_: Any) -> Any:
-        bends = [s * self.edge * pt.softplus(s * (value - b) / self.edge) for b, s in self._sides]
-        return value - sum(bends)
-
-    def forward(self, value: Any, *_: Any) -> Any:
-        bends = [s * self.edge * pt.log1mexp(s * (value - b) / self.edge) for b, s in self._sides]
-        return value - sum(bends)
-
-    def log_jac_det(self, value: Any, *_: Any) -> Any:
-        """Up to a constant."""
-        return -sum((pt.softplus(s * (value - b) / self.edge) for b, s in self._sides), 0 * value)
 
 
 def unregistered(prior: Prior, name: str) -> Any:

@@ -16,6 +16,8 @@ from emucal.priors import Prior
 from emucal.sampling.cut import OUTER_ERROR
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.graphs import numpy_function
+from emucal.sampling.laplace import LogDensity
+from emucal.stellar.cluster.bounds import Walls
 from emucal.stellar.cluster.chains import Move, Point, warm_up
 from emucal.stellar.cluster.likelihood import FIRST_ROUND, Likelihood
 from emucal.stellar.cluster.members import Members
@@ -60,22 +62,23 @@ def sample_posterior(
     compiled = Compiled(model)
     prior, typical = _draw_prior(model, priors, likelihood, rng)
 
-    def given(draw: int) -> Density:
-        return Density(compiled, {"step_a_draw": draw}, typical)
-
-    median = given(MEDIAN)
+    median = Density(compiled, {"step_a_draw": MEDIAN}, typical)
     modes, root = find_peaks(median, typical, scan(likelihood, prior), advance)
     if not np.isfinite(median(modes[0])[0]):
         raise InputError("the priors allow no cluster whose isochrone can be evaluated")
-    main = median.pack({k: np.full(np.shape(v), k in PARAMETERS) for k, v in typical.items()}) > 0
-    kernel, points = warm_up(
-        median, modes, root, main, tune=tune, chains=chains, rng=rng, advance=advance
-    )
+    main = [variable for variable in model.free_RVs if variable.name in PARAMETERS]
+    walls = Walls([model.rvs_to_transforms[variable] for variable in main])
+
+    def given(draw: int) -> LogDensity:
+        return walls.around(Density(compiled, {"step_a_draw": draw}, typical))
+
+    modes, options = np.array([*map(walls.hard, modes)]), {"tune": tune, "chains": chains}
+    kernel, points = warm_up(given(MEDIAN), modes, root, walls, **options, rng=rng, advance=advance)
     sd = np.linalg.norm(kernel.root, axis=1)
 
     probes: list[Point] = []
     while likelihood.case == 3 and len(probes) < PROBES:
-        points = [kernel(median, point, rng).point for point in points]
+        points = [kernel(given(MEDIAN), point, rng).point for point in points]
         probes += points
 
     @cache
@@ -87,7 +90,9 @@ def sample_posterior(
 
     def spread(some: list[int]) -> float:
         return float(
-            (np.std([*map(shift, some)], axis=0, ddof=len(some) > 1) / sd)[main].max(initial=0)
+            (np.std([*map(shift, some)], axis=0, ddof=len(some) > 1) / sd)[: len(main)].max(
+                initial=0
+            )
         )
 
     outer = [MEDIAN] * chains
@@ -110,7 +115,7 @@ def sample_posterior(
             moves.append(kernel(density, point, rng))
             points[chain] = point = moves[-1].point
             if len(moves) % every == 0:
-                members.add(likelihood.parameters(density.constrain(point.vector)), draw)
+                members.add(likelihood.parameters(median.constrain(walls.soft(point.vector))), draw)
             advance()
     sizes = [len(block) for block in blocks] * chains
     vectors = np.array([move.point.vector for move in moves])
@@ -120,7 +125,7 @@ def sample_posterior(
     centred = (vectors - np.repeat(shifts, sizes, axis=0)).reshape(chains, draws, -1)
     places = median.unpack(np.arange(len(sd)))
     return Sampled(
-        median.constrain(vectors.reshape(chains, draws, -1)),
+        median.constrain(np.reshape([*map(walls.soft, vectors)], centred.shape)),
         {name: np.reshape(values, (chains, draws)) for name, values in statistics.items()},
         {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()},
         {dim: list(labels) for dim, labels in model.coords.items()},
