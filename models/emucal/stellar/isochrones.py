@@ -22,7 +22,7 @@ from emucal.stellar.bands import Bands
 from emucal.stellar.grid import STRUCTURE, read_grid
 from emucal.stellar.priors import mass_function
 from emucal.stellar.whole import DWARFS, PASSIVE, whole_runs
-from emucal.storage import Result, load, save
+from emucal.storage import Result, save
 
 # Raise this when the same grid would give another emulator: it is part of the cache's key.
 RECIPE = 2
@@ -62,8 +62,9 @@ def grid_emulator(
     held: xr.Dataset = grid if isinstance(grid, xr.Dataset) else read_grid(grid, bands=bands)
     folder = Path(os.environ.get("EMUCAL_CACHE") or user_cache_path("emucal"))
     path = folder / f"grid-{_digest(held)}.nc"
+    # A file that is absent, damaged or of another format is made again.
     with suppress(InputError):
-        return load(path, stage="emulator")
+        return emulator_of(path).fit
     runs = whole_runs(held, [str(name) for name in held.data_vars if name not in STRUCTURE])
     options: dict[str, Any] = {"draws": 64, "random_seed": 0, "progressbar": progressbar}
     fit = emulate(runs, stellar_model(len(runs)), method="laplace", **options)
