@@ -118,6 +118,6 @@ def test_the_demo_finds_its_star(tmp_path, capsys):
     assert "warning" not in printed.err
     assert "truth" in printed.out
     found = ec.summary(tmp_path / "case3.nc")
-    for name, truth in {"feh": -0.5, "log_age": 9.5, "eep": 540}.items():
+    for name, truth in {"feh": -0.5, "log_age": 9.3, "eep": 465}.items():
         assert found.loc[name, "lower"] < truth < found.loc[name, "upper"]
     assert (tmp_path / "report.html").stat().st_size > 100_000

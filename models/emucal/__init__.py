@@ -34,6 +34,8 @@ _HOMES = {
     "stellar.stars_model": "sample_star star_model",
     "stellar.stars_plots": "plot_stars",
     "stellar.stars_synthetic": "simulate_stars",
+    "stellar.grid": "read_grid",
+    "stellar.grid_runs": "grid_runs",
     "stellar.isochrones": "grid_emulator",
     "plots.validation": "plot_curve_errors plot_runs plot_validation",
     "plots.calibration": "plot_cases plot_fit plot_system",

@@ -24,6 +24,9 @@ class Finding(NamedTuple):
     text: str
     advice: str = ""
 
+    def __repr__(self) -> str:
+        return f"{self.text} {self.advice}".strip()
+
     @property
     def ok(self) -> bool:
         return not self.advice
@@ -38,4 +41,4 @@ def warn_of(findings: Iterable[Finding]) -> None:
     """Raise a warning for each failure, attributed to the caller's caller."""
     for finding in findings:
         if not finding.ok:
-            warnings.warn(f"{finding.text} {finding.advice}", EmucalWarning, stacklevel=3)
+            warnings.warn(repr(finding), EmucalWarning, stacklevel=3)

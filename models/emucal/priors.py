@@ -77,7 +77,10 @@ def as_prior(given: Any) -> Prior:
     if isinstance(given, Prior):
         return given
     if isinstance(given, dict):
-        return Prior(**given)
+        stored = Prior(**given)
+        if stored.storable and stored.family not in FAMILIES:
+            raise InputError(f"no prior family {stored.family!r}")
+        return _checked(stored.family, [], stored.parameters) if stored.storable else stored
     if isinstance(given, Real):
         return _checked("Fixed", [float(given)], {})
     if isinstance(given, str):

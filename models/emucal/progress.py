@@ -11,7 +11,9 @@ from rich.progress import Progress
 def progress(label: str, total: int | None, shown: bool) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each of ``total`` steps. The bar vanishes when done."""
     console = Console(stderr=True)
-    hidden = not (shown and (console.is_terminal or console.is_jupyter))
-    with Progress(console=console, transient=True, disable=hidden) as bar:
+    if not (shown and (console.is_terminal or console.is_jupyter)):
+        yield lambda: None
+        return
+    with Progress(console=console, transient=True) as bar:
         task = bar.add_task(label, total=total)
         yield lambda: bar.advance(task)

@@ -46,6 +46,7 @@ def new_result(stage: str, groups: Mapping[str, Any], **settings: Any) -> xr.Dat
     result = xr.DataTree.from_dict(groups)
     result.attrs = {
         "stage": stage,
+        "findings": " ".join(part for found in settings.get("findings", []) for part in found[1:]),
         "format_version": FORMAT_VERSION,
         "versions": json.dumps({name: version(name) for name in RECORDED_PACKAGES}),
         "settings": json.dumps(settings),

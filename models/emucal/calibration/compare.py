@@ -11,8 +11,19 @@ from emucal.findings import findings_of
 from emucal.storage import Result, load, new_result, settings_of
 
 
+def each_number(group: xr.DataTree | xr.Dataset) -> dict[str, np.ndarray]:
+    """The draws (chain, draw) of every number in a group, named as ``beta[a]``."""
+    found = {}
+    for name, variable in group.data_vars.items():
+        own = variable.dims[2:]
+        for index in np.ndindex(variable.shape[2:]):
+            where = ", ".join(str(variable[d].values[k]) for d, k in zip(own, index, strict=True))
+            found[f"{name}[{where}]" if own else str(name)] = variable.values[(..., *index)]
+    return found
+
+
 def summary(result: Result) -> pd.DataFrame:
-    """Each scalar's posterior mean, sd and central 95% interval; by case, for a comparison."""
+    """Each number's posterior mean, sd and central 95% interval; by case, for a comparison."""
     result = load(result)
     if result.attrs["stage"] == "comparison":
         settings = settings_of(result)
@@ -25,9 +36,8 @@ def summary(result: Result) -> pd.DataFrame:
     if "posterior" not in result:
         raise InputError(f"a result of the {result.attrs['stage']} stage has no posterior")
     rows = {
-        name: [draws.values.mean(), draws.values.std(), *np.quantile(draws.values, [0.025, 0.975])]
-        for name, draws in result["posterior"].data_vars.items()
-        if draws.ndim == 2
+        name: [draws.mean(), draws.std(), *np.quantile(draws, [0.025, 0.975])]
+        for name, draws in each_number(result["posterior"]).items()
     }
     columns = ["mean", "sd", "lower", "upper"]
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("parameter")
@@ -43,7 +53,9 @@ def side_by_side(
     by_case = dict(zip(cases, results, strict=True))
     said: dict[object, list[str]] = {}
     for case, result in by_case.items():
-        for finding in findings_of(result):
+        # What went well is told once: for case 3, or else for the last.
+        told = case == ("3" if "3" in cases else cases[-1])
+        for finding in (own for own in findings_of(result) if told or not own.ok):
             said.setdefault(finding, []).append(case)
     findings = [
         [question, text if len(where) == len(cases) else f"Case {', '.join(where)}: {text}", advice]

@@ -53,7 +53,7 @@ def sample_step_b(
     # Case 2's posterior is where those of case 3, the strict cut and the joint model all lie.
     likelihood = Likelihood(problem, 2 if case == "strict" else case)
     model = Batched(step_b_model(likelihood), rng)
-    prior = model.draw_prior(2000, rng)
+    prior = model.draw_prior(8000, rng)
     if not np.isfinite(model.densities(prior[:200], MEDIAN)[1]).any():
         raise InputError("the priors allow no value at which the emulator can be evaluated")
     count = max(int(np.clip(0.02 / likelihood.cost, 300, 1500)), 40 * len(problem.free))

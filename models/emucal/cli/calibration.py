@@ -53,7 +53,7 @@ def calibrate(
     problem = read_problem(
         fitted, seen, pairs(prior, "--prior"), noise(noise_sd), noise_covariance, discrepancy
     )
-    typer.echo(f"Calibrating against {len(problem.observations)} observations:")
+    typer.echo(f"Observed values: {len(problem.observations)}. Calibrating:")
     for name, own in problem.priors.items():
         typer.echo(f"  {name} ~ {own}")
     if problem.sites.controls:

@@ -59,7 +59,7 @@ def choose_and_fit(
 
 def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
     """The same plan on other runs: the basis, hyperparameters and warps are found again."""
-    plan = emulator.plan.but(forms=tuple(form.but(held=None) for form in emulator.plan.forms))
+    plan = emulator.plan
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
 
     def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
@@ -89,7 +89,12 @@ def _fit_plan(
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
     reduction = reduce_outputs(plan, *filled, runs.outputs)
     groups, u = plan.groups(len(reduction.basis)), scaling.inputs(runs.x)
-    plan = plan.but(forms=tuple(form.over(u) for form in plan.forms))
+    forms = [form.over(u) for form in plan.forms]
+    for k, group in enumerate(groups):
+        if forms[k].held is not None and starts[k] is None:
+            trial = try_form(forms[k].but(held=None), u, reduction.weights[:, group])
+            forms[k] = forms[k].hold(trial.start)
+    plan = plan.but(forms=tuple(forms))
     flexible = any(form.flexible for form in plan.forms)
     sampler = asked.resolve(min(len(runs), FIT_RUNS), len(groups), flexible=flexible)
     steps = len(groups) * sampler.chains * ((sampler.draws or 0) + sampler.tune)

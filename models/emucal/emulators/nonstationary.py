@@ -91,15 +91,17 @@ def extend(
 
 
 def _layers(spec: GP, u: np.ndarray) -> Iterator[Layer]:
+    # With one input, runs lie so close that folds cannot tell a gentle warp's gain from luck.
+    gentle = [GENTLE] if spec.warp or u.shape[1] > 1 else []
     if not isinstance(spec, DeepGP):
-        yield GENTLE
+        yield from gentle
         return
     if spec.layer == "ridge":
         yield Ridge()
         return
     inputs = u.shape[1]
     if spec.layer is None and not spec.warp:
-        yield GENTLE
+        yield from gentle
     if spec.layer != "latent":
         gap = max(ks_1samp(column, uniform.cdf).statistic for column in u.T)
         for layer in (Monotone.deep("smooth", inputs), Monotone.deep("rough", inputs)):

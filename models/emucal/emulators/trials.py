@@ -32,18 +32,11 @@ class HeldOut(NamedTuple):
 
     squares: np.ndarray
     variances: np.ndarray
-    given_warp: np.ndarray  # the variances, were the warp known
 
     @property
     def ratio(self) -> float:
         """The factor by which the variance was too small."""
         return float((self.squares / self.variances).mean())
-
-    @property
-    def held_ratio(self) -> float:
-        """The factor by which the variance is too small if the warp is taken as known."""
-        needed = (self.variances / self.given_warp).mean() * max(self.ratio, 1.0)
-        return float(max(needed, (self.squares / self.given_warp).mean()))
 
     @property
     def log_loss(self) -> float:
@@ -133,7 +126,7 @@ def cross_validate(trial: Trial, u: np.ndarray, weights: np.ndarray) -> HeldOut 
             return HeldOut(*np.hstack(parts))
         u, weights, spare = u[scored], weights[scored], ~np.isin(scored, rows)
         found = _score(trial.form, trial.values, u, weights, np.ones_like(spare))
-        return HeldOut(*found[[0, 1, 1]][:, spare])
+        return HeldOut(*found[:, spare])
     except np.linalg.LinAlgError:
         return None
 
@@ -147,7 +140,7 @@ def _fold(trial: Trial, u: np.ndarray, weights: np.ndarray, held: np.ndarray) ->
     fresh = fresh if isinstance(form.layer, Ridge) else [blank]
     starts = [density.pack({**trial.start, **own}) for own in fresh]
     mode = find_mode(density, starts, steps=40 if blank else 15).vector
-    found = _score(form, density.constrain(mode), u, weights, ~held)[[0, 1, 1]]
+    found = _score(form, density.constrain(mode), u, weights, ~held)
     if blank:
         found[1] += _spread_of_means(form, density, mode, u, weights)
     return found[:, held]

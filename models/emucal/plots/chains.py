@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
+from emucal.calibration.compare import each_number
 from emucal.plots.style import PALETTE, Units, label
 
 MAX_VARIABLES = 9
@@ -15,14 +16,11 @@ MAX_PAIRS = 6
 
 def scalars(group: xr.DataTree | xr.Dataset, units: Units = None) -> xr.Dataset:
     """A group's draws as one variable for each number that varies, named for display."""
-    found = {}
-    for name, variable in group.data_vars.items():
-        own = variable.dims[2:]
-        for index in np.ndindex(variable.shape[2:]):
-            values = variable.values[(..., *index)]
-            where = ", ".join(str(variable[d].values[k]) for d, k in zip(own, index, strict=True))
-            if np.ptp(values) > 0:
-                found[f"{name}[{where}]" if own else str(name)] = (("chain", "draw"), values)
+    found = {
+        name: (("chain", "draw"), values)
+        for name, values in each_number(group).items()
+        if np.ptp(values) > 0
+    }
     coords = {dim: group[dim].values for dim in ("chain", "draw")}
     return xr.Dataset({label(name, units): values for name, values in found.items()}, coords)
 
@@ -52,7 +50,7 @@ def _first(draws: xr.Dataset, most: int) -> xr.Dataset:
 def _grid(kind: str, **groups: xr.Dataset) -> Figure:
     groups = {name: _first(draws, MAX_VARIABLES) for name, draws in groups.items()}
     count = len(groups["posterior"].data_vars)
-    return _draw(kind, groups, (3.6 * min(count, 3), 2.2 * -(-count // 3)), col_wrap=3)
+    return _draw(kind, groups, (max(3.6 * min(count, 3), 5.5), 2.4 * -(-count // 3)), col_wrap=3)
 
 
 def plot_trace(posterior: xr.Dataset) -> Figure:

@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import io
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -14,11 +15,20 @@ GREY = "#777777"
 type Units = Mapping[str, str] | None
 
 
+class Shown(Figure):
+    """A figure that Jupyter displays, although pyplot has never been set up."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
 def figure(
     rows: int = 1, columns: int = 1, *, size: tuple[float, float] = (3.6, 2.8), **options: Any
 ) -> tuple[Figure, np.ndarray]:
     """A figure and its (rows, columns) axes, each of ``size`` inches."""
-    made = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    made = Shown(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     axes = made.subplots(rows, columns, squeeze=False, **options)
     for axis in axes.flat:
         axis.set_prop_cycle(color=PALETTE)

@@ -19,12 +19,18 @@ from emucal.plots.warps import plot_warp
 from emucal.reports.page import MAX_ROWS, Section
 from emucal.storage import settings_of
 
+RANKS = (
+    "Ranks: each chain's line should stay near zero. Their test takes draws to be independent, so "
+    "autocorrelation alone can make p small."
+)
+
 
 def summary_table(posterior: xr.Dataset) -> pd.DataFrame:
     """ArviZ's summary of the first variables, with central 95% intervals."""
     shown = posterior[list(posterior.data_vars)[: MAX_ROWS + 1]]
     table = arviz_stats.summary(shown, ci_prob=0.95, ci_kind="eti", round_to="none")
-    return pd.DataFrame(table).rename(index=lambda name: name.replace(r"\$", "$"))
+    limits = {"eti95_lb": "lower", "eti95_ub": "upper"}
+    return pd.DataFrame(table).rename(index=lambda name: name.replace(r"\$", "$"), columns=limits)
 
 
 def emulator_sections(fit: xr.DataTree, units: Units) -> list[Section]:
@@ -45,7 +51,7 @@ def emulator_sections(fit: xr.DataTree, units: Units) -> list[Section]:
         statistics = fit["sample_stats"].to_dataset()
         figures = [
             ("Traces: the chains should overlap.", chains.plot_trace(posterior)),
-            ("Ranks: each chain's line should stay near zero.", chains.plot_rank(posterior)),
+            (RANKS, chains.plot_rank(posterior)),
         ]
         if "energy" in statistics:
             first = statistics.isel(component=0, missing_dims="ignore", drop=True)
@@ -73,7 +79,7 @@ def calibration_sections(result: xr.DataTree, units: Units) -> list[Section]:
     prior = chains.scalars(result["prior"], units)[list(posterior.data_vars)]
     case = settings["case"]
     text = (
-        f"Case {case}: {CASES[as_case(case)]}. {len(problem.observations)} observations. Priors: "
+        f"Case {case}: {CASES[as_case(case)]}. Observations: {len(problem.observations)}. Priors: "
         + "; ".join(f"{name} ~ {prior}" for name, prior in problem.priors.items())
         + "."
     )
@@ -82,7 +88,7 @@ def calibration_sections(result: xr.DataTree, units: Units) -> list[Section]:
         figures.append(("Pairs of parameters.", chains.plot_pair(posterior)))
     if case in (1, 2):
         figures.append(("Traces of independent samplers.", chains.plot_trace(posterior)))
-        figures.append(("Ranks: each line should stay near zero.", chains.plot_rank(posterior)))
+        figures.append((RANKS, chains.plot_rank(posterior)))
     else:
         caption = "Traces. Each block of draws belongs to one draw from Step A."
         figures.append((caption, chains.plot_trace(posterior)))

@@ -4,6 +4,7 @@ These graphs are a few priors around one heavy linear-algebra node. Compiling th
 would take ten seconds to save microseconds, so they become straight-line NumPy calls.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.link.utils import fgraph_to_python
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Sum
+from pytensor.tensor.math import All, Sum
 from pytensor.tensor.utils import import_func_from_string
 
 REWRITES = RewriteDatabaseQuery(
@@ -74,6 +75,8 @@ def _call_of(op: Op, node: Apply, **_: Any) -> Callable[..., Any]:
             return lambda x: np.logaddexp(0.0, x)
         if isinstance(op.scalar_op, ps.Add):
             return lambda first, *rest: sum(rest, first)
+        if isinstance(op.scalar_op, ps.Mul):
+            return lambda first, *rest: math.prod(rest, start=first)
         narrow = all(x.type.dtype != "float64" for x in node.inputs) and dtype == "float64"
         if arity == len(node.inputs) and not narrow:
             function = import_func_from_string(name)
@@ -81,6 +84,8 @@ def _call_of(op: Op, node: Apply, **_: Any) -> Callable[..., Any]:
     if isinstance(op, DimShuffle) and not op.drop:
         index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
         return lambda x: np.asarray(x).transpose(op.shuffle)[index]
+    if isinstance(op, All):
+        return lambda x: np.logical_and.reduce(x, axis=op.axis)
     if isinstance(op, Sum):
         return lambda x: np.add.reduce(x, axis=op.axis, dtype=dtype)
 

@@ -20,8 +20,8 @@ from emucal.stellar.grid_runs import demo_runs
 from emucal.stellar.isochrones import stellar_model
 from emucal.storage import save
 
-# A red giant, on an isochrone between those that the emulator is given.
-STAR = {"feh": -0.5, "log_age": 9.5, "eep": 540}
+# A subgiant, on an isochrone between those that the emulator is given.
+STAR = {"feh": -0.5, "log_age": 9.3, "eep": 465}
 NOISE = 0.02
 
 
