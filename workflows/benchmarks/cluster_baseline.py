@@ -16,7 +16,7 @@ from emucal.stellar.priors import SCATTER, mass_function
 
 RATIOS = np.array([0.0, 0.5, 0.65, 0.8, 0.95])
 SHARES = np.array([0.7 + 0.3 * 0.42, 0.3 * 0.15, 0.3 * 0.15, 0.3 * 0.15, 0.3 * 0.13])
-FIELD, WALKERS, STEPS, BURN = 0.2, 16, 400, 80
+FIELD, WALKERS, STEPS, BURN = 0.2, 16, 250, 50
 
 
 def sample_baseline(

@@ -72,7 +72,7 @@ def fit_cluster(
     # Only now, so that bad input is refused without the seconds that importing PyMC takes.
     from emucal.stellar.cluster.posterior import sample_posterior
 
-    total, sample = chains * (draws + tune) + 8, likelihood.sample
+    total, sample = chains * (draws + tune) + 16, likelihood.sample
     with threadpool_limits(1), progress(f"Cluster, case {case}", total, progressbar) as advance:
         sizes = {"draws": draws, "tune": tune, "chains": chains}
         rng = np.random.default_rng(seed)

@@ -1,6 +1,7 @@
 """Find the posterior's modes without a starting guess."""
 
 from collections.abc import Callable, Mapping
+from itertools import product
 
 import numpy as np
 from scipy.special import ndtr
@@ -15,8 +16,8 @@ from emucal.stellar.cluster.likelihood import Likelihood
 from emucal.stellar.priors import DWARF_SCATTER, PARAMETERS, zero_point_sds
 
 # The scan: how many ages and stars, and how far it blurs colours and magnitudes.
-AGES, STARS, COLOUR_BLUR, GREY_BLUR = 15, 80, 0.08, 0.3
-RANGES, CLIMBS, MOST_MODES = 5, 7, 4
+AGES, STARS, COLOUR_BLUR, GREY_BLUR = 16, 80, 0.08, 0.3
+RANGES, MOST_MODES = 4, 5
 # Two modes are distinct if they are this many sds apart.
 APART = 3.0
 # A mode this far below the best in log density is dropped: after a short climb, and at the end.
@@ -26,14 +27,15 @@ SCALES = dict.fromkeys(PARAMETERS, 0.1) | {"discrepancy": 0.06, "parallax_offset
 
 
 def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[str, float]]:
-    """Starts at several ages, with the distance and extinction that suit a blurred isochrone.
+    """Starts that suit a blurred isochrone: young and old, metal-poor and rich, clear and dusty.
 
     ``prior`` holds draws of ``PARAMETERS``. The best of the starts come first.
     """
     sample, lattice = likelihood.sample, likelihood.source(MEDIAN).lattice
     rows = np.argsort(sample.brightness)[some_rows(len(sample), STARS)]
     seen, grey = sample.seen[rows], sample.grey
-    feh, ages = float(np.median(prior["feh"])), _spread(prior["log_age"], 0.1, AGES)
+    ages = _spread(prior["log_age"], 0.1, AGES)
+    places = np.array(list(product(np.unique(np.quantile(prior["feh"], [0.08, 0.6])), ages)))
     moduli, avs = _spread(prior["distance_modulus"], GREY_BLUR, 80), _spread(prior["av"], 0.3, 16)
     # Depth stands in for the blur here, so that parallaxes need not be hit exactly.
     depths = 10 ** (1 + moduli[:, None] / 5) * GREY_BLUR / 2
@@ -49,7 +51,8 @@ def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[s
         np.bincount(np.abs(prior["av"][:, None] - avs).argmin(axis=1), minlength=len(avs)) + 0.5
     )
     reddening, bands, found = likelihood.matrix @ likelihood.extinction, len(likelihood.bands), []
-    for age, table in zip(ages, lattice.exact(np.full(len(ages), feh), ages), strict=True):
+    halves = avs > np.quantile(prior["av"], 0.7)
+    for (feh, age), table in zip(places, lattice.exact(*places.T), strict=True):
         points = likelihood.matrix @ table[:bands]
         points = (points[:, 1:] + points[:, :-1]).T / 2
         weights, scores = np.exp(table[bands + LOG_WEIGHT, :-1]), np.empty((len(avs), len(moduli)))
@@ -73,15 +76,17 @@ def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[s
             total = weights @ ndtr((sample.faint_end - apparent) / GREY_BLUR) + 1e-12
             odds = np.log(density / total + 1e-200).T + log_odds
             scores[k] = np.logaddexp(odds + 1, 0).sum(axis=1) + log_av[k]
-        k, m = np.unravel_index(scores.argmax(), scores.shape)
-        found.append(
-            (scores.max(), dict(zip(PARAMETERS, (age, feh, moduli[m], avs[k]), strict=True)))
-        )
-    # The best of each range of ages, since a blurred fit can favour the wrong one; then the next.
-    ranked = sorted(range(len(ages)), key=lambda k: -found[k][0])
-    leaders = {k * RANGES // len(ages): k for k in reversed(ranked)}.values()
-    chosen = [*leaders, *(k for k in ranked if k not in leaders)][:CLIMBS]
-    return [found[k][1] for k in ranked if k in chosen]
+        for dusty in np.unique(halves):
+            own = np.where((halves == dusty)[:, None], scores, -np.inf)
+            k, m = np.unravel_index(own.argmax(), own.shape)
+            start = dict(zip(PARAMETERS, (age, feh, moduli[m], avs[k]), strict=True))
+            kind = feh, dusty, np.searchsorted(ages, age) * RANGES // len(ages)
+            found.append((own.max(), kind, start))
+    # A blurred fit can favour the wrong kind of cluster, so the best of each kind goes on.
+    leaders: dict[tuple[float, ...], dict[str, float]] = {}
+    for _, kind, start in sorted(found, key=lambda entry: -entry[0]):
+        leaders.setdefault(kind, start)
+    return list(leaders.values())
 
 
 def _spread(draws: np.ndarray, step: float, most: int) -> np.ndarray:
@@ -108,7 +113,7 @@ def find_peaks(
     vectors = [density.pack({**typical, **wide, **start}) for start in starts]
     root, climbed = _root(density, vectors[0], np.diag(scales)), []
     for vector in vectors:
-        climbed.append(_climb(density, vector, root, 20))
+        climbed.append(_climb(density, vector, root, 15))
         advance()
     climbed.sort(key=lambda peak: -peak.log_density)
     hopeful = [peak for peak in climbed if peak.log_density >= climbed[0].log_density - HOPELESS]
