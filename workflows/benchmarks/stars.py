@@ -6,7 +6,6 @@
 The speed comparison needs emcee. Times are CPU seconds.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -26,6 +25,16 @@ from emucal.stellar.stars_setting import DISTANCE, OLDEST, RESULTS, mean_extinct
 
 BANDS = ["G", "BP", "RP"]
 WALKERS, MOST_STEPS = 32, 4000
+# The command reports its own peak memory (on Linux): getrusage would inherit this process's.
+METERED = """
+import pathlib, time
+from emucal.cli import main
+try:
+    main()
+finally:
+    peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    print(f"{time.process_time():.0f} s, {peak / 1024:.0f} MB at most")
+"""
 
 
 def coverage() -> None:
@@ -36,7 +45,7 @@ def coverage() -> None:
     cases = {
         "Gaia": {},
         "Gaia and 2MASS": {"bands": [*BANDS, "J", "Ks"]},
-        "no useful parallax": {"parallax_sd": 100.0},
+        "no parallax": {"parallax_sd": np.nan},
         "0.005 mag, exact models": {"sd": 0.005, "discrepancy": False},
     }
     for seed, (label, options) in enumerate(cases.items()):
@@ -136,9 +145,9 @@ def scaling() -> None:
         source, output = Path(folder, "in.csv"), Path(folder, "out.csv")
         for copies in (1, 10):
             pd.concat([stars] * copies).to_csv(source, index=False)
-            command = [Path(sys.executable).with_name("emucal"), "stars", source, "-o", output]
-            used = os.wait4(subprocess.Popen(command).pid, 0)[2]
-            print(f"{used.ru_utime + used.ru_stime:.0f} s, {used.ru_maxrss / 1024:.0f} MB at most")
+            subprocess.run(
+                [sys.executable, "-c", METERED, "stars", source, "-o", output], check=True
+            )
 
 
 if __name__ == "__main__":
