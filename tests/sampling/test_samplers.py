@@ -11,6 +11,7 @@ from emucal.sampling.convergence import judge_chains
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.guide import Guide, explore
 from emucal.sampling.laplace import covariance_root, find_mode
+from emucal.sampling.mixture import fit_normals
 from emucal.sampling.nuts import sample_nuts
 
 TRUTH = stats.multivariate_normal([0.3, -0.5], [[0.01, 0.018], [0.018, 0.04]])
@@ -93,3 +94,11 @@ def test_chains_are_judged():
     assert "never moved" in judge_chains({"a": good * [[1], [1], [0], [1]]}, label="It").text
     assert not judge_chains({"a": good + np.c_[[0, 0, 0, 2]]}, label="It").ok
     assert not judge_chains({"a": good}, label="It", diverging=good > 1).ok
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 30])
+def test_a_proposal_fits_repeats_of_few_points(distinct):
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.standard_normal((distinct, 11)), 120 // distinct, axis=0)
+    drawn = fit_normals(x, rng).draw(100, rng)
+    assert np.linalg.matrix_rank(drawn - drawn.mean(axis=0), tol=1e-14) == 11

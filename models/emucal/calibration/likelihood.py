@@ -12,6 +12,7 @@ from emucal.calibration.problem import Problem, common_range
 from emucal.calibration.response import Response, inputs_at
 from emucal.calibration.sites import Sites
 from emucal.emulators.draw import Draw
+from emucal.emulators.many_runs import EXACT_RUNS
 from emucal.errors import InputError
 from emucal.gp.kernels import Kernel
 
@@ -65,7 +66,7 @@ class Likelihood:
                 f"{len(sites)} distinct observations at {settings} settings need too large a "
                 f"covariance: the limit is {MAX_DENSE} correlated ones"
             )
-        runs, processes = len(emulator.runs), len(emulator.groups)
+        runs, processes = min(len(emulator.runs), EXACT_RUNS), len(emulator.groups)
         simple = settings == 1 and not self.dense and self._known is not None
         held = width**2 + len(sites) * (1 if simple else max(width, rank // settings))
         self._step = max(int(CHUNK / max(held, min(settings * runs, CHUNK / 64))), 1)

@@ -12,7 +12,7 @@ from emucal.emulators.emulator import Emulator
 from emucal.emulators.many_runs import approximate, rescale
 from emucal.emulators.missing import fill_missing
 from emucal.emulators.plan import FIT_RUNS, Form, Plan, Values
-from emucal.emulators.posterior import Sampled, probe, sample_process
+from emucal.emulators.posterior import Sampled, mode_of, probe, sample_process
 from emucal.emulators.scaling import Scaling
 from emucal.emulators.selection import best_form, choose
 from emucal.emulators.specs import DeepGP, Model, Sampler, weight_model
@@ -48,13 +48,9 @@ def choose_and_fit(
         filled = fill_missing(u, scaling.outputs(runs.y), runs.outputs, filler)
         settings = {"noisy": spec.noisy, "scale": spec.scale, "log": log}
         plan, starts, candidates = choose(model, settings, u, filled[0], runs.outputs)
-    if not isinstance(spec, DeepGP) and spec.kernel is None:
-        held = tuple(form.hold(start) for form, start in zip(plan.forms, starts, strict=True))
-        flexible = any(form.flexible for form in held)
-        if sampler.resolve(min(len(runs), FIT_RUNS), len(held), flexible=flexible).method == "nuts":
-            plan = plan.but(forms=held)
+    hold = not isinstance(spec, DeepGP) and spec.kernel is None
     record = {"model": model.model_dump(), "candidates": candidates}
-    return _fit_plan(runs, plan, filled, starts, sampler, seed, progressbar, record)
+    return _fit_plan(runs, plan, filled, starts, sampler, seed, progressbar, record, hold=hold)
 
 
 def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
@@ -73,7 +69,8 @@ def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
         # Normal draws of a deep layer stray from the warps that fit.
         sampler = Sampler(method="nuts", draws=32, tune=60, chains=1)
     starts = [None] * len(plan.forms)
-    return Emulator(_fit_plan(runs, plan, filled, starts, sampler, seed, False, {}))
+    hold = any(form.held for form in plan.forms)
+    return Emulator(_fit_plan(runs, plan, filled, starts, sampler, seed, False, {}, hold=hold))
 
 
 def _fit_plan(
@@ -85,15 +82,18 @@ def _fit_plan(
     seed: int,
     progressbar: bool,
     record: dict[str, Any],
+    *,
+    hold: bool,
 ) -> xr.DataTree:
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
     reduction = reduce_outputs(plan, *filled, runs.outputs)
     groups, u = plan.groups(len(reduction.basis)), scaling.inputs(runs.x)
-    forms = [form.over(u) for form in plan.forms]
+    forms, starts = [form.over(u) for form in plan.forms], list(starts)
     for k, group in enumerate(groups):
-        if forms[k].held is not None and starts[k] is None:
-            trial = try_form(forms[k].but(held=None), u, reduction.weights[:, group])
-            forms[k] = forms[k].hold(trial.start)
+        if hold and forms[k].layer:
+            with threadpool_limits(1 if len(runs) < THREADED_RUNS else None):
+                mode = mode_of(forms[k].but(held=None), u, reduction.weights[:, group], starts[k])
+            starts[k], forms[k] = mode, forms[k].hold(mode)
     plan = plan.but(forms=tuple(forms))
     flexible = any(form.flexible for form in plan.forms)
     sampler = asked.resolve(min(len(runs), FIT_RUNS), len(groups), flexible=flexible)

@@ -18,6 +18,6 @@ def describe(emulator: Emulator) -> str:
         parts.append("a nugget for the simulator's noise" if plan.noisy else "a nugget")
     if any(form.uneven for form in plan.forms):
         parts[-1] += ", which varies with the inputs"
-    if (widen := max(form.inflation for form in plan.forms) ** 0.5) > 1.05:
+    if (widen := max(form.widen for form in plan.forms) ** 0.5) > 1.05:
         parts.append(f"intervals widened {widen:.2g} times after cross-validation")
     return f"{kind}, fitted to {repr(runs).strip('<>')}. {'; '.join(parts)}."

@@ -70,7 +70,7 @@ class Draw:
                 root = np.linalg.qr(standard * np.sqrt(gp.terms.dof / len(u)), mode="r")
             self.processes.append(gp)
             loadings.append(
-                columns.basis[:, group] @ root.T * np.sqrt(form.inflation / own["precision"])
+                columns.basis[:, group] @ root.T * np.sqrt(form.widen / own["precision"])
             )
         loadings.append(columns.loadings)
         self.columns = replace(columns, loadings=np.hstack(loadings))

@@ -82,16 +82,11 @@ class Form(Spec):
             return self.but(layer=self.layer.ranked(u))
         return self
 
-    def hold(self, mode: Values | None) -> Form:
-        """With a gentle warp fixed at its ``mode``, which makes NUTS several times quicker."""
-        if not isinstance(self.layer, Monotone) or self.deep or not mode:
-            return self
-        return self.but(held=tuple(map(tuple, mode[self.layer_variable].tolist())))
-
-    @property
-    def inflation(self) -> float:
-        """What multiplies the variance of predictions."""
-        return self.widen * (1.0 if self.held is None else 1 + WARP_DOUBT / self.count)
+    def hold(self, mode: Values) -> Form:
+        """With its warp fixed at ``mode``, which makes both steps several times quicker."""
+        held = tuple(map(tuple, mode[self.layer_variable].tolist()))
+        doubt = WARP_DOUBT / self.count if self.held is None else 0.0
+        return self.but(held=held, widen=self.widen * (1 + doubt))
 
     def fitted_rows(self, u: np.ndarray) -> np.ndarray:
         """The runs that Step A's likelihood sees, in its order."""

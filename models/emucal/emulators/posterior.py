@@ -25,6 +25,14 @@ class Sampled(NamedTuple):
     statistics: dict[str, np.ndarray]
 
 
+def mode_of(form: Form, u: np.ndarray, weights: np.ndarray, start: Values | None) -> Values:
+    """The posterior mode, unconstrained. ``start`` is a point near it."""
+    rows = form.fitted_rows(u)
+    density = step_a_density(form, u[rows], weights[rows])
+    starts = [start] if start else starting_points(form, u)
+    return density.unpack(find_mode(density, map(density.pack, starts)).vector)
+
+
 def sample_process(
     form: Form,
     u: np.ndarray,
@@ -35,29 +43,27 @@ def sample_process(
     advance: Callable[[], None],
 ) -> Sampled:
     """The posterior of one GP. ``start`` is an unconstrained point near its mode."""
-    rows = form.fitted_rows(u)
+    peak, rows = mode_of(form, u, weights, start), form.fitted_rows(u)
     u, weights = u[rows], weights[rows]
     density = step_a_density(form, u, weights)
-    mode = find_mode(density, map(density.pack, [start] if start else starting_points(form, u)))
-    root = covariance_root(density, mode.vector)
+    mode = density.pack(peak)
+    root = covariance_root(density, mode)
     assert sampler.draws is not None
     shape = (sampler.chains, sampler.draws)
     statistics: dict[str, np.ndarray] = {}
     if sampler.method == "nuts" and isinstance(form.layer, Latent):
         # NUTS does not mix over a layer that can fold.
-        parts = density.unpack(mode.vector).items()
+        parts = density.unpack(mode).items()
         mask = {name: np.full(part.shape, name == form.layer_variable) for name, part in parts}
         options = sampler.model_dump(exclude={"method", "target_accept"})
         vectors, statistics = sample_elliptical(
-            density, mode.vector, root, density.pack(mask) > 0, **options, rng=rng, advance=advance
+            density, mode, root, density.pack(mask) > 0, **options, rng=rng, advance=advance
         )
     elif sampler.method == "nuts" and len(root):
         options = sampler.model_dump(exclude={"method"})
-        vectors, statistics = sample_nuts(
-            density, mode.vector, root, **options, rng=rng, advance=advance
-        )
+        vectors, statistics = sample_nuts(density, mode, root, **options, rng=rng, advance=advance)
     else:
-        vectors = mode.vector + rng.standard_normal((*shape, len(root))) @ root.T
+        vectors = mode + rng.standard_normal((*shape, len(root))) @ root.T
     values = density.constrain(vectors)
     if "precision" not in values:
 
@@ -68,7 +74,7 @@ def sample_process(
             gammas = np.array([precision(vector) for vector in vectors.reshape(np.prod(shape), -1)])
             order, rate = gammas.T.reshape(2, *shape)
         else:
-            order, rate = _rate_near_mode(precision, mode.vector, root, vectors)
+            order, rate = _rate_near_mode(precision, mode, root, vectors)
         values["precision"] = rng.gamma(order, 1 / rate)
     return Sampled(values, statistics)
 

@@ -30,7 +30,8 @@ def summary_table(posterior: xr.Dataset) -> pd.DataFrame:
     shown = posterior[list(posterior.data_vars)[: MAX_ROWS + 1]]
     table = arviz_stats.summary(shown, ci_prob=0.95, ci_kind="eti", round_to="none")
     limits = {"eti95_lb": "lower", "eti95_ub": "upper"}
-    return pd.DataFrame(table).rename(index=lambda name: name.replace(r"\$", "$"), columns=limits)
+    table = pd.DataFrame(table).drop(columns="mcse_sd")
+    return table.rename(index=lambda name: name.replace(r"\$", "$"), columns=limits)
 
 
 def emulator_sections(fit: xr.DataTree, units: Units) -> list[Section]:
@@ -84,8 +85,10 @@ def calibration_sections(result: xr.DataTree, units: Units) -> list[Section]:
         + "."
     )
     figures = [("Priors and posteriors.", chains.plot_prior_posterior(prior, posterior))]
-    if len(posterior.data_vars) > 1:
-        figures.append(("Pairs of parameters.", chains.plot_pair(posterior)))
+    paired = problem.calibrated if len(problem.calibrated) > 1 else problem.free[:3]
+    if len(paired) > 1:
+        pairs = chains.scalars(result["posterior"].to_dataset()[paired], units)
+        figures.append(("Pairs of parameters.", chains.plot_pair(pairs)))
     if case in (1, 2):
         figures.append(("Traces of independent samplers.", chains.plot_trace(posterior)))
         figures.append((RANKS, chains.plot_rank(posterior)))

@@ -59,7 +59,7 @@ def pool(
             break
         wanted = count * np.clip((error / OUTER_ERROR) ** 2, 1.2, 8)
         if not all(quick[fresh:]):
-            seen = np.concatenate([thin(run.x, 32) for run in found])
+            seen = np.concatenate([run.x for run in found])
             guide = Guide.fit(guide.model, rng.permutation(seen), rng)
     shares = np.bincount(resample(weights, total, rng), minlength=count)
     parts = [

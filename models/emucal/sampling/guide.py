@@ -85,7 +85,12 @@ class Guide:
             more = int(len(x) * (1.1 * wanted / size - 1))
         size = max(count, LEAST_PROPOSALS, 20 * x.shape[1])
         found = temper(
-            bridge, self._draw(2 * size, rng), size, rng, memory=0.15, known=self.normals
+            bridge,
+            self._draw(2 * size, rng),
+            size,
+            rng,
+            memory=0.15 if count > size / 3 else 0.4,
+            known=self.normals,
         )
         return found._replace(x=thin(found.x, count)), False
 

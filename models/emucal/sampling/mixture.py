@@ -68,6 +68,10 @@ def fit_normals(x: np.ndarray, rng: np.random.Generator, *, most: int = 16) -> N
     dimension, distinct = x.shape[1], len(np.unique(x[:, 0]))
     count = int(np.clip(distinct // (12 + dimension * (dimension + 3)), 1, most))
     found = _maximise(x, np.ones((1, len(x))))
+    if distinct < 2 * dimension:
+        # So few points span only a subspace, which moves drawn from them could never leave.
+        spread = np.linalg.norm(found.roots[0], axis=1)
+        found = Normals(found.shares, found.means, np.diag(spread)[None])
     if count > 1:
         # Seeds far from each other (k-means++) give small, distant modes a component.
         white = (x - found.means) @ found._whiten[0][0].T
@@ -99,7 +103,9 @@ def _maximise(x: np.ndarray, membership: np.ndarray) -> Normals:
     scatter = (gaps * membership[:, None, :]) @ gaps.mT
     # Small components borrow their shape from the rest, so that none collapses.
     pooled = scatter.sum(axis=0) / len(x)
-    pooled += np.diag(1e-9 * pooled.diagonal() + (1e-13 * (1 + np.abs(x[0]))) ** 2)
     borrowed = np.where(sizes < 3 * (x.shape[1] + 2), 2.0, 1e-3)[:, None, None]
     covariances = (scatter + borrowed * pooled) / (sizes[:, None, None] + borrowed)
+    # Fewer distinct points than dimensions, as after a harsh resampling, leave them singular.
+    diagonal = np.einsum("kii->ki", covariances)
+    diagonal += 1e-11 * diagonal + (1e-13 * (1 + np.abs(means))) ** 2
     return Normals(sizes / sizes.sum(), means, np.linalg.cholesky(covariances))

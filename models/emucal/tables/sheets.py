@@ -28,7 +28,7 @@ _HEAD_ROWS, _HEAD_SIZE, _BLOCK_CELLS = 1000, 2_000_000, 200_000
 
 
 def text_tables(
-    stream: TextIO, where: str, rows: int | None, named: bool, length: int
+    stream: TextIO, where: str, rows: int | None, named: bool, length: int, lenient: bool
 ) -> Iterator[Table]:
     """Read delimited text, in chunks of ``rows`` rows or whole.
 
@@ -46,7 +46,9 @@ def text_tables(
     else:
         separator = _separator(head)
     split = _split(chain(head, lines), separator, where)
-    return row_tables(split, where, rows, named, separator=separator, length=length)
+    return row_tables(
+        split, where, rows, named, separator=separator, length=length, lenient=lenient
+    )
 
 
 def _lines(stream: TextIO, where: str) -> Iterator[str]:
@@ -165,6 +167,7 @@ def row_tables(
     *,
     separator: str = ",",
     length: int = 0,
+    lenient: bool = False,
 ) -> Iterator[Table]:
     """Read numbered rows of cells. Unless ``named``, a table may go without a header."""
     head, size, numeric = [], 0, 0
@@ -214,7 +217,7 @@ def row_tables(
         if _is_comment(cells):
             continue
         if len(cells) != width:
-            cells = _fit(cells, names, f"{where}, row {number}")
+            cells = _fit(cells, names, f"{where}, row {number}", lenient)
         if len(numbers) == rows:
             yield finish()
         flat += cells
@@ -230,9 +233,11 @@ def row_tables(
     yield finish()
 
 
-def _fit(cells: list[str], names: list[str], place: str) -> list[str]:
+def _fit(cells: list[str], names: list[str], place: str, lenient: bool) -> list[str]:
     """Even out trailing separators. Any other difference in length would shift or lose cells."""
     if not (_is_empty(cells[len(names) :]) and _is_empty(names[len(cells) :])):
+        if lenient:
+            return [f"a row of {len(cells)} cells, not {len(names)}" * bool(n) for n in names]
         raise InputError(
             f"{place}: has {len(cells)} cells where the header has {len(names)}; "
             "is the file cut off, or a separator missing or misplaced?"

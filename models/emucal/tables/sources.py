@@ -83,15 +83,16 @@ def read_table(source: Source, *, header_optional: bool = False) -> Table:
     return mapping_table(source, "the given table")
 
 
-def iter_tables(source: Source, *, rows: int = 50_000) -> Iterator[Table]:
+def iter_tables(source: Source, *, rows: int = 50_000, lenient: bool = False) -> Iterator[Table]:
     """Read a table as :func:`read_table` does, in chunks of at most ``rows`` rows.
 
     Text, Excel, Parquet and FITS files are read a chunk at a time, in bounded memory.
+    If ``lenient``, a line of text with too few or too many cells becomes a row of bad ones.
     """
     if rows < 1:
         raise InputError(f"rows must be at least 1, got {rows}")
     if is_path(source):
-        return _file_tables(os.fspath(source), rows, True)
+        return _file_tables(os.fspath(source), rows, True, lenient)
     return _chunks(read_table(source), rows)
 
 
@@ -130,7 +131,9 @@ def _reading(where: str, kind: str) -> Iterator[None]:
         raise InputError(f"{where}: is cut off, damaged or not {kind} ({cause})") from error
 
 
-def _file_tables(where: str, rows: int | None, named: bool) -> Iterator[Table]:
+def _file_tables(
+    where: str, rows: int | None, named: bool, lenient: bool = False
+) -> Iterator[Table]:
     path = Path(where)
     if not path.is_file():
         raise InputError(f"{where}: {'is a folder' if path.is_dir() else 'no such file'}")
@@ -171,7 +174,7 @@ def _file_tables(where: str, rows: int | None, named: bool) -> Iterator[Table]:
         length = 0 if rows or zipped else _count_lines(path)
         try:
             with (gzip.open if zipped else open)(where, "rt", encoding="utf-8-sig") as text:
-                yield from text_tables(text, where, rows, named, length)  # type: ignore[arg-type]
+                yield from text_tables(text, where, rows, named, length, lenient)  # type: ignore[arg-type]
         except UnicodeDecodeError as error:
             raise InputError(f"{where}: is not UTF-8 text; save it as CSV UTF-8") from error
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:

@@ -1,0 +1,90 @@
+"""Run one piece of work in a process of its own, and record its time and memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from resource import RUSAGE_SELF, getrusage
+from typing import Any
+
+import numpy as np
+
+type Row = dict[str, Any]
+
+MEGABYTE = 1024**2 if sys.platform == "darwin" else 1024
+
+
+@contextmanager
+def empty_caches() -> Iterator[None]:
+    """Child processes get one thread, and compile caches that start empty."""
+    before = dict(os.environ)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={folder}"
+        os.environ |= {"NUMBA_CACHE_DIR": folder, "EMUCAL_CACHE": folder}
+        os.environ |= {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
+        yield
+    os.environ.clear()
+    os.environ.update(before)
+
+
+def _with_memory(work: Callable[..., Row], *arguments: Any) -> Row:
+    warnings.simplefilter("ignore")
+    return work(*arguments) | {"MB": getrusage(RUSAGE_SELF).ru_maxrss // MEGABYTE}
+
+
+def isolated(work: Callable[..., Row], *arguments: Any) -> Row:
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        return pool.submit(_with_memory, work, *arguments).result()
+
+
+def cold_and_warm(work: Callable[..., Row], *arguments: Any) -> Row:
+    """The second of two runs that share their caches, and the ``seconds`` of the first."""
+    with empty_caches():
+        cold = isolated(work, *arguments)
+        return {"cold": cold["seconds"]} | isolated(work, *arguments)
+
+
+def command(line: str, folder: str) -> Row:
+    """The whole process of one ``emucal`` command."""
+    words = [Path(sys.executable).with_name("emucal"), *line.split()]
+    process = subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, used = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"emucal {line} failed")
+    return {"seconds": used.ru_utime + used.ru_stime, "MB": used.ru_maxrss // MEGABYTE}
+
+
+def timed[T](work: Callable[[], T]) -> tuple[T, float]:
+    """The result, and the CPU seconds that it took."""
+    start = time.process_time()
+    return work(), time.process_time() - start
+
+
+def least_ess(draws: Iterable[np.ndarray]) -> float:
+    """The least bulk effective size among arrays (chain, draw, ...)."""
+    from arviz_stats.base import array_stats
+
+    return min(np.min(array_stats.ess(own, chain_axis=0, draw_axis=1)) for own in draws)
+
+
+def accuracy(mean: np.ndarray, sd: np.ndarray, true: np.ndarray) -> Row:
+    errors = np.reshape(mean, true.shape) - true
+    return {
+        "RMSE": np.sqrt((errors**2).mean()),
+        "RMSE/sd": np.mean(np.sqrt((errors**2).mean(axis=0)) / true.std(axis=0)),
+        "coverage": (np.abs(errors) < 1.96 * np.reshape(sd, true.shape)).mean(),
+    }
+
+
+def show(title: str, rows: Iterable[Row]) -> None:
+    """Print each row as soon as it is measured."""
+    print(f"\n{title}", flush=True)
+    for row in rows:
+        cells = (f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items())
+        print("  " + " | ".join(cells), flush=True)
