@@ -102,7 +102,7 @@ def warm_up(
     kernel = Kernel(root, modes, walls)
     points = [Point.at(density, modes[chain % len(modes)]) for chain in range(chains)]
     visited: list[Point] = []
-    ends, steps = [int(share * tune) for share in WINDOWS], []
+    ends, steps = [int(share * tune) for share in WINDOWS], list[float]()
     for turn in range(1, tune + 1):
         for chain in range(chains):
             move = kernel(density, points[chain], rng)

@@ -63,7 +63,7 @@ def sample_posterior(
     prior, typical = _draw_prior(model, priors, likelihood, rng)
 
     median = Density(compiled, {"step_a_draw": MEDIAN}, typical)
-    modes, root = find_peaks(median, typical, scan(likelihood, prior), advance)
+    modes, root = find_peaks(median, typical, scan(likelihood, prior), prior["log_age"], advance)
     if not np.isfinite(median(modes[0])[0]):
         raise InputError("the priors allow no cluster whose isochrone can be evaluated")
     main = [variable for variable in model.free_RVs if variable.name in PARAMETERS]

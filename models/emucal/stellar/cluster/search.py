@@ -17,9 +17,11 @@ from emucal.stellar.priors import DWARF_SCATTER, PARAMETERS, zero_point_sds
 
 # The scan: how many ages and stars, and how far it blurs colours and magnitudes.
 AGES, STARS, COLOUR_BLUR, GREY_BLUR = 16, 80, 0.08, 0.3
-RANGES, MOST_MODES = 4, 5
+RANGES, MOST_MODES = 4, 4
 # Two modes are distinct if they are this many sds apart.
 APART = 3.0
+# The search is repeated this far, in log age, on each side of the best mode.
+ELSEWHERE = 0.3
 # A mode this far below the best in log density is dropped: after a short climb, and at the end.
 HOPELESS, NEGLIGIBLE = 25.0, 8.0
 # A guess at each unconstrained variable's posterior sd. Any other's is one.
@@ -78,7 +80,7 @@ def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[s
             scores[k] = np.logaddexp(odds + 1, 0).sum(axis=1) + log_av[k]
         for dusty in np.unique(halves):
             own = np.where((halves == dusty)[:, None], scores, -np.inf)
-            k, m = np.unravel_index(own.argmax(), own.shape)
+            k, m = divmod(int(own.argmax()), len(moduli))
             start = dict(zip(PARAMETERS, (age, feh, moduli[m], avs[k]), strict=True))
             kind = feh, dusty, np.searchsorted(ages, age) * RANGES // len(ages)
             found.append((own.max(), kind, start))
@@ -100,15 +102,16 @@ def find_peaks(
     density: Density,
     typical: Mapping[str, np.ndarray],
     starts: list[dict[str, float]],
+    ages: np.ndarray,
     advance: Callable[[], None],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Climb from ``starts``, the other variables being ``typical``.
+    """Climb from ``starts``, the other variables being ``typical``; then from other ``ages``.
 
     Returns the modes (m, d), the highest first, and a root (d, d) of the covariance there.
     """
     scales = density.pack({k: np.full(np.shape(v), SCALES.get(k, 1.0)) for k, v in typical.items()})
     # With a wide scatter, distant stars still pull on the isochrone.
-    wide = {"scatter": np.full(np.shape(typical.get("scatter")), np.log(COLOUR_BLUR / 2))}
+    wide = {"scatter": np.full(np.shape(typical.get("scatter", 0.0)), np.log(COLOUR_BLUR / 2))}
     wide |= {"dwarf_scatter": np.log(COLOUR_BLUR)}
     vectors = [density.pack({**typical, **wide, **start}) for start in starts]
     root, climbed = _root(density, vectors[0], np.diag(scales)), []
@@ -123,11 +126,24 @@ def find_peaks(
     def is_new(vector: np.ndarray) -> bool:
         return all(np.linalg.norm(np.linalg.solve(root, vector - p.vector)) > APART for p in peaks)
 
-    for start in hopeful[:MOST_MODES]:
-        if is_new(start.vector) and is_new(
-            (peak := _climb(density, start.vector, root, 40)).vector
-        ):
+    def try_start(vector: np.ndarray) -> None:
+        if is_new(vector) and is_new((peak := _climb(density, vector, root, 40)).vector):
             peaks.append(peak)
+
+    for start in hopeful[:MOST_MODES]:
+        try_start(start.vector)
+    if "log_age" in typical:
+        # The main sequence now fixes the rest, but each set of bright members has its own age.
+        best = max(peaks, key=lambda peak: peak.log_density)
+        rest = density.unpack(best.vector)
+        vectors = [density.pack(rest | {"log_age": age}) for age in _spread(ages, 0.05, 60)]
+        heights = np.array([-np.inf, *(density(vector)[0] for vector in vectors), -np.inf])
+        tops = np.flatnonzero(heights[1:-1] > np.maximum(heights[:-2], heights[2:]))
+        for top in sorted(tops, key=lambda k: -heights[k + 1])[:MOST_MODES]:
+            try_start(vectors[top])
+        # A nearby turn-off may need another metallicity too, and so show no top of its own.
+        for age in np.clip(rest["log_age"] + [-ELSEWHERE, ELSEWHERE], ages.min(), ages.max()):
+            try_start(density.pack(rest | starts[0] | {"log_age": age}))
     best = max(peaks, key=lambda peak: peak.log_density)
     if np.linalg.norm(np.linalg.solve(root, best.vector - hopeful[0].vector)) > APART:
         root = _root(density, best.vector, root)
