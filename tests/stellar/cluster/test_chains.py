@@ -39,7 +39,7 @@ def test_a_ridge_that_runs_into_a_bound_is_sampled_without_divergences():
     start, options = np.array([[0.05, -0.05]]), {"tune": 60, "chains": 1, "advance": int}
     kernel, [point] = warm_up(density, start, root, walls, **options, rng=rng)
     moves = [kernel(density, point, rng)]
-    for _ in range(1500):
+    for _ in range(5000):
         moves.append(kernel(density, moves[-1].point, rng))
     draws, exact = [m.point.vector[0] for m in moves], stats.truncnorm(-0.5, 2.5, 0.05, 0.1)
     assert not any(move.diverging for move in moves)

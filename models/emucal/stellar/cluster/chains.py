@@ -13,9 +13,9 @@ import numpy as np
 from emucal.sampling.laplace import LogDensity
 from emucal.stellar.cluster.bounds import Walls
 
-TARGET_ACCEPT = 0.75
+TARGET_ACCEPT = 0.82
 # A trajectory's mean length, in sds. Past a quarter of an orbit, draws are uncorrelated.
-LENGTH, MOST_STEPS = 1.6, 24
+LENGTH, MOST_STEPS = 2.0, 24
 # The metric is estimated again when these shares of the warm-up are done.
 WINDOWS = (0.25, 0.5, 0.8)
 DIVERGENT = 1000.0
@@ -56,7 +56,7 @@ class Kernel:
     def __call__(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Move:
         # Some steps are much shorter, so that the narrow parts of the posterior are reached too.
         step = self.step * (rng.uniform(0.8, 1.2) if rng.random() < 0.85 else 0.4)
-        count = int(np.clip(np.ceil(LENGTH * rng.uniform(0.5, 1.3) / self.step), 1, MOST_STEPS))
+        count = int(np.clip(np.ceil(LENGTH * rng.uniform(0.3, 1.3) / self.step), 1, MOST_STEPS))
         momentum, root = rng.standard_normal(len(self.root)), self._stretched()
         start, end = point.log_density - momentum @ momentum / 2, point
         for _ in range(count):

@@ -14,7 +14,7 @@ NUISANCE = {
     "binary_fraction": "Beta(2, 3)",
     "field_fraction": "Beta(1.5, 4)",
     "mass_slope": "Normal(0, 0.7)",
-    "faint_width": "Gamma(2, 4)",
+    "faint_width": "Gamma(4, 8)",
     "depth": "Gamma(4, 1.2)",
     "dwarf_scatter": "Gamma(3, 150)",
     "dwarf_spread": "Gamma(3, 40)",
