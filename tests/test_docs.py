@@ -35,7 +35,7 @@ def script_of(page):
     return "\n".join(parts)
 
 
-@pytest.mark.parametrize("page", filter(script_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path):
     (tmp_path / "page.py").write_text(script_of(page))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)

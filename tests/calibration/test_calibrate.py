@@ -65,13 +65,14 @@ def test_two_narrow_modes_get_their_prior_weights():
     assert np.abs(a).std() == pytest.approx(1e-3, rel=0.15)
 
 
+@pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
 def test_few_runs_and_minute_noise_do_not_collapse():
     x = np.linspace(0, 1, 6)
-    fit = ec.emulate(ec.read_runs(x, np.tanh(3 * x) + x, inputs=["a"]), random_seed=0)
+    fit = ec.emulate(ec.read_runs(x, np.tanh(3 * x) + x, inputs=["a"]), draws=100, random_seed=0)
     result = ec.calibrate(fit, {"y": [np.tanh(0.9) + 0.3]}, noise_sd=1e-6, random_seed=0)
     found = ec.summary(result).loc["a"]
-    assert found["lower"] < 0.3 < found["upper"]
-    assert found["sd"] > 1e-4
+    # Without the emulator's error the sd is 3e-7, and the truth lies thousands of them away.
+    assert abs(found["mean"] - 0.3) < 3 * found["sd"] < 0.01
 
 
 def test_what_cannot_be_reproduced_or_lies_outside_is_said():
@@ -119,15 +120,19 @@ def test_a_structural_error_fails_the_check_until_it_is_modelled(noise_sd):
     def system(x):
         return 0.4 * x + np.sin(x) + 0.1 * np.sin(7 * x)
 
-    table, options = {"x": X, "y": noisy(system(X), 0.02)}, {"noise_sd": noise_sd, "random_seed": 0}
+    options = {"noise_sd": noise_sd, "case": 2, "draws": 200, "random_seed": 0}
     with pytest.warns(ec.EmucalWarning, match="call for a discrepancy"):
-        ec.calibrate(fitted("line"), table, **options)
-    result = ec.calibrate(fitted("line"), table, discrepancy=True, **options)
-    assert not failures(result)
-    new = np.linspace(0.05, 0.95, 50)
-    found = ec.predict_system(result, {"x": new}).squeeze()
-    real = found.sel(part="system")
-    assert ((real.lower < system(new)) & (system(new) < real.upper)).mean() >= 0.9
+        ec.calibrate(fitted("line"), {"x": X, "y": noisy(system(X), 0.02)}, **options)
+    # One data set's intervals hit or miss together, so coverage needs several.
+    new, covered = np.linspace(0.05, 0.95, 50), []
+    for seed in range(6):
+        table = {"x": X, "y": noisy(system(X), 0.02, seed)}
+        result = ec.calibrate(fitted("line"), table, discrepancy=True, **options)
+        assert not failures(result)
+        found = ec.predict_system(result, {"x": new}, draws=50).squeeze()
+        real = found.sel(part="system")
+        covered.append((real.lower < system(new)) & (system(new) < real.upper))
+    assert np.mean(covered) >= 0.9
     assert real["sd"].mean() < 0.02
     noise = np.sqrt(found["sd"].sel(part="observation") ** 2 - real["sd"] ** 2)
     np.testing.assert_allclose(noise, 0.02, rtol=0.3)

@@ -1,5 +1,8 @@
 """Every sampler against targets with known answers, and a control that must fail."""
 
+import gc
+import weakref
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -102,3 +105,16 @@ def test_a_proposal_fits_repeats_of_few_points(distinct):
     x = np.repeat(rng.standard_normal((distinct, 11)), 120 // distinct, axis=0)
     drawn = fit_normals(x, rng).draw(100, rng)
     assert np.linalg.matrix_rank(drawn - drawn.mean(axis=0), tol=1e-14) == 11
+
+
+def test_a_dropped_model_frees_its_likelihood():
+    def log_likelihood(x):
+        return -(x**2).sum(axis=1)
+
+    model, alive = batched(log_likelihood, np.random.default_rng(0)), weakref.ref(log_likelihood)
+    del log_likelihood
+    gc.collect()
+    assert np.isfinite(model.densities(np.zeros((1, 2)), 0)).all()
+    del model
+    gc.collect()
+    assert alive() is None

@@ -80,3 +80,10 @@ def test_priors_respect_the_grid():
     for wrong in ({"log_age": "Normal(4.5, 0.1)"}, {"feh": 0.3}, {"age": 9}):
         with pytest.raises(InputError, match="prior on"):
             stellar_priors(bounds, wrong)
+
+
+def test_a_ragged_line_stops_no_other(tmp_path):
+    (tmp_path / "stars.csv").write_text("V,B,id\n10,11,a\n10,5,11,b\n9,10,c\n8,9,d\n7")
+    [stars] = iter_photometry(tmp_path / "stars.csv", BANDS, rows=9)
+    np.testing.assert_array_equal(stars.values[:, 1], [10, np.nan, 9, 8, np.nan])
+    assert "4 cells, not 3" in stars.problem[1]

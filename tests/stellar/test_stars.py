@@ -10,11 +10,11 @@ from scipy import stats
 import emucal as ec
 from emucal.cli import main
 from emucal.priors import as_prior
-from emucal.stellar import catalogue
+from emucal.stellar.field import catalogue
+from emucal.stellar.field.posterior import _truncated_normal
+from emucal.stellar.field.priors import tabulate
+from emucal.stellar.field.setting import RESULTS, Measured, Surface
 from emucal.stellar.grid import read_grid
-from emucal.stellar.stars_posterior import _truncated_normal
-from emucal.stellar.stars_priors import tabulate
-from emucal.stellar.stars_setting import RESULTS, Measured, Surface
 
 BANDS = ["G", "BP", "RP"]
 

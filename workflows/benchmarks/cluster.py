@@ -22,7 +22,7 @@ from emucal.stellar.priors import PARAMETERS
 BANDS = ["U", "B", "V"]
 PRIORS = {"log_age": "Uniform(7.7, 10.1)", "distance_modulus": "Uniform(6, 14)"}
 # Short runs, so that two hundred take minutes. Their intervals are a little too narrow.
-SHORT = {"draws": 80, "tune": 30, "chains": 2, "progressbar": False}
+SHORT = {"draws": 160, "tune": 40, "chains": 2, "progressbar": False}
 LARGE = {"log_age": 9.55, "feh": 0.0, "distance_modulus": 9.6, "av": 0.15}
 
 

@@ -40,7 +40,7 @@ def plain_pymc(data: Data) -> Row:
     import nutpie  # noqa: F401
     import pymc as pm
 
-    x, y, new, true = data
+    x, y = data[:2]
 
     def fit() -> Any:
         with pm.Model():
@@ -138,9 +138,9 @@ def surmise_calibration(x: np.ndarray, y: np.ndarray, seen: np.ndarray, sampler:
     options = {"sampler": sampler, "nSamples": 4000, "theta0": None, "verbose": False}
     found, seconds = timed(
         lambda: surmise.calibrator(
-            model,
-            seen,
-            columns,
+            emu=model,
+            y=seen,
+            x=columns,
             thetaprior=Uniform,
             yvar=np.full(len(seen), NOISE**2),
             method="directbayeswoodbury",

@@ -84,7 +84,7 @@ def case_2(rng: np.random.Generator) -> tuple:
         post = ec.calibrate(
             fit, seen, noise_sd=0.01, case=case, draws=50, chains=1, random_seed=seed
         )
-        found.append(_rank(post["posterior"].to_dataset().to_array().values.T, truth, rng))
+        found.append(_rank(post["posterior"].to_dataset().to_dataarray().values.T, truth, rng))
     return tuple(found)
 
 

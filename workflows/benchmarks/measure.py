@@ -1,5 +1,7 @@
 """Run one piece of work in a process of its own, and record its time and memory."""
 
+import io
+import json
 import os
 import subprocess
 import sys
@@ -8,16 +10,13 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager, redirect_stdout
 from pathlib import Path
-from resource import RUSAGE_SELF, getrusage
 from typing import Any
 
 import numpy as np
 
 type Row = dict[str, Any]
-
-MEGABYTE = 1024**2 if sys.platform == "darwin" else 1024
 
 
 @contextmanager
@@ -35,7 +34,10 @@ def empty_caches() -> Iterator[None]:
 
 def _with_memory(work: Callable[..., Row], *arguments: Any) -> Row:
     warnings.simplefilter("ignore")
-    return work(*arguments) | {"MB": getrusage(RUSAGE_SELF).ru_maxrss // MEGABYTE}
+    found = work(*arguments)
+    # Linux's own figure, since getrusage would count the parent's peak as well.
+    peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
+    return found | {"MB": int(peak) // 1024}
 
 
 def isolated(work: Callable[..., Row], *arguments: Any) -> Row:
@@ -50,14 +52,24 @@ def cold_and_warm(work: Callable[..., Row], *arguments: Any) -> Row:
         return {"cold": cold["seconds"]} | isolated(work, *arguments)
 
 
+def _run_command(line: str, folder: str) -> Row:
+    from emucal.cli import main
+
+    with chdir(folder), redirect_stdout(io.StringIO()):
+        try:
+            main(line.split())
+        except SystemExit as stopped:
+            if stopped.code:
+                raise RuntimeError(f"emucal {line} failed") from None
+    return {"seconds": time.process_time()}
+
+
 def command(line: str, folder: str) -> Row:
-    """The whole process of one ``emucal`` command."""
-    words = [Path(sys.executable).with_name("emucal"), *line.split()]
-    process = subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL)
-    _, status, used = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"emucal {line} failed")
-    return {"seconds": used.ru_utime + used.ru_stime, "MB": used.ru_maxrss // MEGABYTE}
+    """The whole process of one ``emucal`` command, imports included."""
+    done = subprocess.run(
+        [sys.executable, __file__, line, folder], stdout=subprocess.PIPE, check=True
+    )
+    return json.loads(done.stdout)
 
 
 def timed[T](work: Callable[[], T]) -> tuple[T, float]:
@@ -88,3 +100,7 @@ def show(title: str, rows: Iterable[Row]) -> None:
     for row in rows:
         cells = (f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items())
         print("  " + " | ".join(cells), flush=True)
+
+
+if __name__ == "__main__":
+    print(json.dumps(_with_memory(_run_command, *sys.argv[1:])))

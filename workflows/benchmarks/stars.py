@@ -6,7 +6,6 @@
 The speed comparison needs emcee. Times are CPU seconds.
 """
 
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,28 +14,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
+from measure import command
 
 import emucal as ec
 from emucal.stellar import priors
 from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.field.posterior import EFFECTIVE_DRAWS
+from emucal.stellar.field.setting import DISTANCE, OLDEST, RESULTS, mean_extinction, parallax_of
 from emucal.stellar.grid import read_grid
-from emucal.stellar.stars_posterior import EFFECTIVE_DRAWS
-from emucal.stellar.stars_setting import DISTANCE, OLDEST, RESULTS, mean_extinction, parallax_of
 
 BANDS = ["G", "BP", "RP"]
 WALKERS, MOST_STEPS = 32, 4000
+
+
 # The command reports its own peak memory (on Linux): getrusage would inherit this process's.
-METERED = """
-import pathlib, time
-from emucal.cli import main
-try:
-    main()
-finally:
-    peak = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    print(f"{time.process_time():.0f} s, {peak / 1024:.0f} MB at most")
-"""
-
-
 def coverage() -> None:
     """Stars on the isochrones at every other age, which the emulator is not given."""
     grid, found = read_grid(bands=[*BANDS, "J", "Ks"]), {}
@@ -142,12 +133,9 @@ def scaling() -> None:
     ec.grid_emulator()
     stars = ec.simulate_stars(10_000, random_seed=2)[0]
     with tempfile.TemporaryDirectory() as folder:
-        source, output = Path(folder, "in.csv"), Path(folder, "out.csv")
         for copies in (1, 10):
-            pd.concat([stars] * copies).to_csv(source, index=False)
-            subprocess.run(
-                [sys.executable, "-c", METERED, "stars", source, "-o", output], check=True
-            )
+            pd.concat([stars] * copies).to_csv(Path(folder, "in.csv"), index=False)
+            print(copies * len(stars), command("stars in.csv -o out.csv", folder), flush=True)
 
 
 if __name__ == "__main__":

@@ -129,13 +129,14 @@ def _solve(
         progress(f"Step B, case {case}", None, progressbar) as advance,
     ):
         sampled = sample_step_b(problem, case, draws, chains, seed, advance)
-        rows, rng = np.vstack(sampled.rows), np.random.default_rng([seed, 1])
+        rows, rng = np.concatenate(sampled.rows), np.random.default_rng([seed, 1])
         some = np.unique(np.linspace(0, len(rows) - 1, CHECKED_DRAWS).astype(int))
         checked = check_fit(sampled.likelihood, rows[some], sampled.outer.ravel()[some], rng)
+    prior = sampled.prior[: 2 * len(rows)]
     groups = {
         "posterior": _draws(dict(zip(problem.free, np.moveaxis(sampled.rows, 2, 0), strict=True))),
         "sample_stats": _draws({"step_a_draw": sampled.outer}),
-        "prior": _draws(dict(zip(problem.free, sampled.prior.T[:, None], strict=True))),
+        "prior": _draws(dict(zip(problem.free, prior.T[:, None], strict=True))),
         "posterior_predictive": _draws({"value": checked.replicates[None]}),
         "observed_data": xr.Dataset({"value": ("observation", problem.observations.value)}),
         "observations": problem.to_dataset(),

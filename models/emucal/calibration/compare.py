@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from emucal.errors import InputError
-from emucal.findings import findings_of
+from emucal.findings import Finding, findings_of
 from emucal.storage import Result, load, new_result, settings_of
 
 
@@ -51,7 +51,7 @@ def side_by_side(
     if len(set(cases)) < len(cases) or len({frozenset(r["posterior"]) for r in results}) != 1:
         raise InputError("a comparison needs different cases of the same parameters")
     by_case = dict(zip(cases, results, strict=True))
-    said: dict[object, list[str]] = {}
+    said: dict[Finding, list[str]] = {}
     for case, result in by_case.items():
         # What went well is told once: for case 3, or else for the last.
         told = case == ("3" if "3" in cases else cases[-1])
@@ -59,7 +59,7 @@ def side_by_side(
             said.setdefault(finding, []).append(case)
     findings = [
         [question, text if len(where) == len(cases) else f"Case {', '.join(where)}: {text}", advice]
-        for (question, text, advice), where in said.items()  # type: ignore[misc]
+        for (question, text, advice), where in said.items()
     ]
     groups = {f"case_{case}": result for case, result in by_case.items()}
     seed = settings_of(results[0])["seed"]

@@ -126,7 +126,7 @@ class Likelihood:
         assert self._anchors is not None
         rng, sites = np.random.default_rng([self._seed, index]), self.problem.sites
         anchors = inputs_at(sites, self.problem.named(self._anchors))
-        errors = self.draw(index).errors(np.unique(np.vstack(anchors), axis=0), rng)
+        errors = self.draw(index).errors(np.unique(np.concatenate(anchors), axis=0), rng)
         return errors, rng.standard_normal(len(sites))
 
     def simulator(self, response: Response, index: int) -> np.ndarray:

@@ -87,7 +87,7 @@ def sample_step_b(
         finding = Finding("converged", text, MORE)
     elif not mixed:
         finding = Finding("converged", "Step B did not converge: its particles did not mix.", MORE)
-    rows = model.constrain(np.vstack(x)).reshape(x.shape)
+    rows = model.constrain(np.concatenate(x)).reshape(x.shape)
     return Sampled(likelihood, rows, outer, model.constrain(prior), finding, figures)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from emucal.cli.app import (
     Ignore,
@@ -18,19 +18,20 @@ from emucal.cli.app import (
     show_findings,
     show_table,
 )
+from emucal.cli.stellar import Extinction, Grid, Photometry, ratios, show_used
 from emucal.errors import InputError
 
 
 @app.command()
 def cluster(
-    photometry: Annotated[Path, Argument(help="A table with one row a star.")],
+    photometry: Photometry,
     output: Output,
-    grid: Annotated[Path | None, Option(help="MIST or PARSEC files, or their emulator.")] = None,
+    grid: Grid = None,
     prior: Priors = None,
     case: Annotated[int, Option(min=1, max=3, help="How much emulator error to carry.")] = 3,
     members: Annotated[Path | None, Option(help="Write each star's membership as CSV.")] = None,
     ignore: Ignore = None,
-    extinction: Annotated[list[str] | None, Option(help="A_band/A_V, such as G=0.8.")] = None,
+    extinction: Extinction = None,
     draws: Annotated[int, Option(min=10)] = 500,
     tune: Annotated[int, Option(min=10)] = 100,
     chains: Annotated[int, Option(min=1)] = 4,
@@ -42,11 +43,6 @@ def cluster(
         check_output(members, photometry, grid)
         if members.resolve() == output.resolve():
             raise InputError(f"{members}: --members and --output need different files")
-    given = pairs(names(extinction), "--extinction")
-    try:
-        ratios = {band: float(ratio) for band, ratio in given.items()}
-    except ValueError:
-        raise InputError(f"--extinction takes band=number, got {extinction}") from None
     import emucal as ec
     from emucal.storage import settings_of
     from emucal.tables import write_csv
@@ -56,7 +52,7 @@ def cluster(
         grid=grid,
         priors=pairs(prior, "--prior"),
         case=case,
-        extinction=ratios,
+        extinction=ratios(extinction),
         ignore=names(ignore),
         draws=draws,
         tune=tune,
@@ -64,10 +60,7 @@ def cluster(
         random_seed=seed,
     )
     ec.save(result, output)
-    used = {k: v for k, v in settings_of(result)["columns"].items() if k != "id"}
-    typer.echo(f"Used {', '.join(k if k == v else f'{v} as {k}' for k, v in used.items())}")
-    for band, origin in settings_of(result)["passbands"].items():
-        typer.echo(f"  {band}: {origin}")
+    show_used(settings_of(result)["columns"], settings_of(result)["passbands"])
     table = ec.summary(result)
     show_table(table[~table.index.str.startswith(("discrepancy", "emulator_error", "faint_reach"))])
     show_findings(result)

@@ -57,11 +57,9 @@ def emulate(
     """Fit an emulator to simulator runs (Step A)."""
     import emucal as ec
     from emucal.emulators.describe import describe
-    from emucal.emulators.specs import PCAGP, as_model, weight_model
+    from emucal.emulators.specs import PCAGP, as_model, poster, weight_model
 
     check_output(output, runs, results)
-    if model and preset:
-        raise InputError("--preset fixes the model; leave out --model")
     table = ec.read_runs(
         runs,
         results,
@@ -71,16 +69,19 @@ def emulate(
         ignore=names(ignore),
         failed=failed,
     )
-    spec = as_model(preset or model, table)
+    spec = poster(table, model) if preset else as_model(model, table)
     gp = weight_model(spec)
-    changes = _given(kernel=kernel, mean=mean, noisy=noisy) | pairs(setting, "--set")
-    gp = type(gp)(**dict(gp) | changes | {"priors": gp.priors | pairs(prior, "--prior")})
+    changes: dict[str, Any] = _given(kernel=kernel, mean=mean, noisy=noisy) | pairs(
+        setting, "--set"
+    )
+    changes["priors"] = {**gp.priors, **pairs(prior, "--prior")}  # type: ignore[dict-item]
+    gp = type(gp)(**dict(gp) | changes)
     basis = _given(components=components, shared=shared)
     if basis and not isinstance(spec, PCAGP):
         raise InputError("--components, --shared and --separate need --model pca")
     fit = ec.emulate(
         table,
-        PCAGP(**dict(spec) | basis | {"weights": gp}) if isinstance(spec, PCAGP) else gp,
+        PCAGP(**dict(spec) | basis | _given(weights=gp)) if isinstance(spec, PCAGP) else gp,
         log=names(log),
         random_seed=seed,
         **_given(method=method, draws=draws, tune=tune, chains=chains, target_accept=target_accept),

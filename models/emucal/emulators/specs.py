@@ -131,11 +131,13 @@ class Sampler(Spec):
         return self.but(method=method, draws=draws)
 
 
-def poster(runs: Runs) -> Model:
-    """The exact model of Bajaj's poster, for one output or for curves."""
+def poster(runs: Runs, kind: str | None = None) -> Model:
+    """The exact model of Bajaj's poster: its ``"gp"``, or its ``"pca"`` for curves."""
+    if kind not in (None, "gp", "pca"):
+        raise InputError(f"the poster has no exact {kind} model; use gp or pca with it")
     priors: dict[Any, Any] = {"beta": "Gamma(2, 1)", "precision": "Gamma(5, 5)"}
     exact: dict[str, Any] = {"mean": "zero", "nugget": False}
-    if len(runs.outputs) == 1:
+    if kind == "gp" or (kind is None and len(runs.outputs) <= 3):
         return GP(kernel="squared_exponential", priors=priors, scale=False, **exact)
     priors["precision"] = 1.0
     weights = GP(kernel="matern52", priors=priors, **exact)

@@ -19,6 +19,7 @@ def log_marginal(
     y: np.ndarray,
     kernel: np.ndarray,
     count: np.ndarray,
+    *,
     solver: type[Exact | Vecchia] = Exact,
 ) -> tuple[float | np.ndarray, ...]:
     """The value, then its gradients in the first four arguments.
@@ -60,4 +61,4 @@ def log_marginal(
 
 def vecchia_log_marginal(*arguments: Any) -> tuple[float | np.ndarray, ...]:
     """:func:`log_marginal` in Vecchia's approximation, for runs in ``vecchia_order``."""
-    return log_marginal(*(*arguments, Vecchia))
+    return log_marginal(*arguments, solver=Vecchia)

@@ -29,10 +29,13 @@ def _draw(
     kind: str, groups: dict[str, xr.Dataset], size: tuple[float, float], **options: Any
 ) -> Figure:
     import arviz_plots
-    from matplotlib import cycler, pyplot
+    from matplotlib import pyplot, rcsetup
 
     plot = getattr(arviz_plots, f"plot_{kind}")
-    with pyplot.rc_context({"axes.prop_cycle": cycler(color=PALETTE)}), warnings.catch_warnings():
+    with (
+        pyplot.rc_context({"axes.prop_cycle": rcsetup.cycler(color=PALETTE)}),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")
         layout = {"figsize": size, "layout": "constrained"}
         tree = xr.DataTree.from_dict(groups)

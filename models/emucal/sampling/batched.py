@@ -9,15 +9,15 @@ import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile import Mode
 from pytensor.gradient import DisconnectedType
-from pytensor.graph import Apply, Op, vectorize_graph
+from pytensor.graph import Apply, vectorize_graph
 from pytensor.graph.replace import _vectorize_node
 
-from emucal.sampling.graphs import numpy_function
+from emucal.sampling.graphs import Calls, numpy_function
 
 PRIOR_POOL = 32_768
 
 
-class RowWise(Op):
+class RowWise(Calls):
     """A NumPy function from rows (n, d) and one integer to (n,), applied to (..., d).
 
     Its gradient is by central differences of size ``steps`` (d,), for PyMC's own samplers.

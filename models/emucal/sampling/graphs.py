@@ -6,6 +6,7 @@ would take ten seconds to save microseconds, so they become straight-line NumPy 
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, FunctionGraph, Op
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.link.utils import fgraph_to_python
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import All, Sum
 from pytensor.tensor.utils import import_func_from_string
@@ -27,7 +27,13 @@ REWRITES = RewriteDatabaseQuery(
 )
 
 
-class WithGradient(Op):
+class Calls(Op):
+    """An Op that calls a NumPy function."""
+
+    function: Callable[..., Any]
+
+
+class WithGradient(Calls):
     """A NumPy function that returns a scalar, then its gradients in its first arguments.
 
     ``WithGradient(function, count)(*arguments)[0]`` is differentiable in ``count`` arguments.
@@ -60,17 +66,48 @@ class WithGradient(Op):
 def numpy_function(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
     """A pure function from ``inputs``, which may include ``pm.Data``, to ``outputs``."""
     graph = FunctionGraph(list(inputs), list(outputs), clone=True)
+    # Rewriters remember every Op that they meet, for good. They are shown stand-ins, which then
+    # let go of their functions: those hold whole emulators.
+    stand_ins = {n.op: copy(n.op) for n in graph.apply_nodes if isinstance(n.op, Calls)}
+    for node in graph.apply_nodes:
+        node.op = stand_ins.get(node.op, node.op)
     in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
     with np.errstate(all="ignore"):  # folding constants evaluates branches that are never taken
         optdb.query(REWRITES).rewrite(graph)
-    return fgraph_to_python(graph, _call_of, fgraph_name="model_graph")
+    slot = {
+        variable: k
+        for k, variable in enumerate(
+            dict.fromkeys([*graph.inputs, *graph.variables, *graph.outputs])
+        )
+    }
+    constants = [getattr(variable, "data", None) for variable in list(slot)[len(inputs) :]]
+    steps = [
+        (_call_of(node), [slot[x] for x in node.inputs], [slot[y] for y in node.outputs])
+        for node in graph.toposort()
+    ]
+    for stand_in in stand_ins.values():
+        stand_in.function = len
+
+    def run(*arguments: Any) -> tuple[Any, ...]:
+        cells = [*arguments, *constants]
+        for call, reads, writes in steps:
+            found = call(*[cells[k] for k in reads])
+            if len(writes) == 1:
+                cells[writes[0]] = found
+            else:
+                for k, value in zip(writes, found, strict=True):
+                    cells[k] = value
+        return tuple([cells[slot[output]] for output in graph.outputs])
+
+    return run
 
 
-def _call_of(op: Op, node: Apply, **_: Any) -> Callable[..., Any]:
+def _call_of(node: Apply) -> Callable[..., Any]:
     """The NumPy call for the commonest nodes, whose ``perform`` spends its time on checks."""
+    op = copy(node.op) if isinstance(node.op, Calls) else node.op
     dtype = getattr(node.outputs[0].type, "dtype", None)
     if isinstance(op, Elemwise):
-        name, arity, _ = getattr(op.scalar_op, "nfunc_spec", None) or (None, None, None)
+        name, arity = (getattr(op.scalar_op, "nfunc_spec", None) or (None, None))[:2]
         if isinstance(op.scalar_op, ps.Softplus):
             return lambda x: np.logaddexp(0.0, x)
         if isinstance(op.scalar_op, ps.Add):

@@ -25,7 +25,7 @@ def explore(
     While they disagree, as when one has missed a mode, the search is repeated with more.
     """
     found: list[Particles] = []
-    for size in count * 2 ** np.arange(SEARCH_ROUNDS):
+    for size in (count * 2**k for k in range(SEARCH_ROUNDS)):
         for _ in range(2):
             start = model.draw_prior(6 * size, rng)
             found.append(temper(lambda x: model.densities(x, data), start, size, rng))

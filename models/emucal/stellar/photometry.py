@@ -12,6 +12,8 @@ from emucal.tables import Table, iter_tables, read_table
 from emucal.tables.sources import Source
 from emucal.tables.table import Names, as_names, listed, quoted
 
+# Gaia saturates: brighter than the first number, each magnitude adds the second to the error.
+SATURATION = {"G": (6.0, 0.01), "BP": (4.3, 0.4), "RP": (3.0, 0.4)}
 # The names that the Gaia and 2MASS archives, and VizieR, give to the same things.
 ALIASES = {
     **{band: (f"phot_{band.lower()}_mean_mag",) for band in ("G", "BP", "RP")},
@@ -95,7 +97,7 @@ def iter_photometry(
     source: Source, bands: Sequence[str], *, ignore: str | Sequence[str] = (), rows: int
 ) -> Iterator[Photometry]:
     """As :func:`read_photometry`, for field stars: in chunks of ``rows``, without membership."""
-    for table in iter_tables(source, rows=rows):
+    for table in iter_tables(source, rows=rows, lenient=True):
         yield _interpret(table, bands, as_names(ignore), EXTRAS.keys() - {"membership"})
 
 

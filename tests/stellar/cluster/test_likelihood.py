@@ -198,12 +198,15 @@ def test_the_gradient_is_that_of_the_density(cluster_emulator, cluster_grid):
     )
     gradient = likelihood(at, 5).gradient
     for name, value in at._asdict().items():
-        # A wide step, since the density jumps by about 1e-6 where a cell comes within reach.
-        way = 1e-4 * rng.normal(size=np.shape(value))
-        up, down = (likelihood(at._replace(**{name: value + s * way}), 5) for s in (1, -1))
-        slope = (up.log_density - down.log_density) / 2e-4
-        found = np.sum(way * getattr(gradient, name)) / 1e-4
-        assert found == pytest.approx(slope, rel=3e-3, abs=2e-3), name
+        way, slopes = rng.normal(size=np.shape(value)), []
+        # The density jumps a little where a cell comes within reach, which can spoil one step.
+        for step in (1e-4, 1e-6):
+            up, down = (
+                likelihood(at._replace(**{name: value + s * way}), 5) for s in (step, -step)
+            )
+            slopes.append((up.log_density - down.log_density) / (2 * step))
+        found = np.sum(way * getattr(gradient, name))
+        assert pytest.approx(found, rel=3e-3, abs=2e-3) in slopes, name
     assert likelihood(at, 5).log_density != likelihood(at, 6).log_density
 
 

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from emucal.errors import InputError
-from emucal.stellar.photometry import Photometry
-from emucal.stellar.stars_setting import SATURATION
+from emucal.stellar.photometry import SATURATION, Photometry
 
 MIN_STARS, MAX_STARS = 3, 20_000
 # The field is a Student t with the sample's moments. It is widened in each band and in all

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri, ndtri_exp
 from scipy.stats import chi2, qmc
 
-from emucal.stellar.stars_setting import RESULTS, Measured, mean_extinction, parallax_of
-from emucal.stellar.stars_tree import FAN, Tree
+from emucal.stellar.field.setting import RESULTS, Measured, mean_extinction, parallax_of
+from emucal.stellar.field.tree import FAN, Tree
 
 # The first attempt keeps this many boxes a level and draws this many stars. Each next takes more.
 BOXES, POINTS, GROWTH, ATTEMPTS = 256, 2048, 4, 4

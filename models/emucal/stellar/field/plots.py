@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
 from emucal.plots.style import GREY, PALETTE, figure
-from emucal.stellar.stars import FLAGS
+from emucal.stellar.field.fit import FLAGS
 from emucal.stellar.units import UNITS
 
 PANELS = (("teff", "log_g"), ("mass", "log_age"), ("distance_modulus", "av"))

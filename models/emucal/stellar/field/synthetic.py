@@ -9,16 +9,16 @@ import xarray as xr
 from emucal.errors import InputError
 from emucal.stellar import priors
 from emucal.stellar.bands import extinction_ratios
-from emucal.stellar.grid import STRUCTURE, read_grid
-from emucal.stellar.grid_runs import grid_runs
-from emucal.stellar.stars_priors import tabulate
-from emucal.stellar.stars_setting import (
+from emucal.stellar.field.priors import tabulate
+from emucal.stellar.field.setting import (
     DISTANCE,
     SPECTRAL_SCATTER,
     field_priors,
     mean_extinction,
     parallax_of,
 )
+from emucal.stellar.grid import STRUCTURE, read_grid
+from emucal.stellar.grid_runs import grid_runs
 
 BATCH, MOST_BATCHES = 100_000, 2000
 

@@ -16,8 +16,8 @@ import pandas as pd
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.progress import progress
-from emucal.stellar.stars import Chunk, Job, fit_chunk
-from emucal.stellar.stars_tree import Tree
+from emucal.stellar.field.fit import Chunk, Job, fit_chunk
+from emucal.stellar.field.tree import Tree
 from emucal.storage import atomic, check_writable
 from emucal.tables import write_csv
 from emucal.tables.sources import Source, is_path

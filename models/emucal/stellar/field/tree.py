@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from emucal.stellar.field.priors import Tabulated, tabulate
+from emucal.stellar.field.setting import SPECTRAL_SCATTER, Setting, Star
 from emucal.stellar.priors import SCATTER
-from emucal.stellar.stars_priors import Tabulated, tabulate
-from emucal.stellar.stars_setting import SPECTRAL_SCATTER, Setting, Star
 
 # The emulator is tabulated this finely in feh and log age, well below a grid's own spacing.
 SPACING = {"feh": 0.0625, "log_age": 0.025}

@@ -12,11 +12,11 @@ from threadpoolctl import threadpool_limits
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.progress import progress
+from emucal.stellar.field.posterior import EFFECTIVE_DRAWS, fitting, summarise
+from emucal.stellar.field.setting import RESULTS, Measured, Setting
+from emucal.stellar.field.tree import Tree
 from emucal.stellar.isochrones import Grid, bands_of, grid_emulator, passbands_of
 from emucal.stellar.photometry import Photometry, iter_photometry
-from emucal.stellar.stars_posterior import EFFECTIVE_DRAWS, fitting, summarise
-from emucal.stellar.stars_setting import RESULTS, Measured, Setting
-from emucal.stellar.stars_tree import Tree
 from emucal.tables.sources import Source
 
 CHUNK = 2000

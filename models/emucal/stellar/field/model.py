@@ -13,10 +13,10 @@ from emucal.findings import Finding, warn_of
 from emucal.sampling.batched import Batched, RowWise
 from emucal.sampling.convergence import judge_chains
 from emucal.sampling.guide import Guide, explore
+from emucal.stellar.field.fit import FLAGS, Job
+from emucal.stellar.field.posterior import fitting
+from emucal.stellar.field.setting import Star, mean_extinction, parallax_of
 from emucal.stellar.priors import PARAMETERS
-from emucal.stellar.stars import FLAGS, Job
-from emucal.stellar.stars_posterior import fitting
-from emucal.stellar.stars_setting import Star, mean_extinction, parallax_of
 from emucal.storage import new_result
 from emucal.tables.sources import Source
 

@@ -14,15 +14,13 @@ from scipy.linalg import block_diag
 from emucal.priors import Prior
 from emucal.stellar.bands import extinction_ratios
 from emucal.stellar.isochrones import Isochrones
-from emucal.stellar.photometry import Photometry
+from emucal.stellar.photometry import SATURATION, Photometry
 from emucal.stellar.priors import intrinsic_scatter, stellar_priors, zero_point_sds
 
 RESULTS = ("log_age", "feh", "distance_modulus", "av", "mass", "teff", "log_g")
 SPECTROSCOPY = ("teff", "log_g", "feh")
 # The errors assumed where a table gives none. Those of teff and parallax are relative.
 ASSUMED = {"magnitude": 0.02, "teff": 0.025, "log_g": 0.2, "feh": 0.15, "parallax": 0.1}
-# Gaia saturates: brighter than the first number, each magnitude adds the second to the error.
-SATURATION = {"G": (6.0, 0.01), "BP": (4.3, 0.4), "RP": (3.0, 0.4)}
 # How far a star's log Teff, log g and surface [Fe/H] stray from those of a model that looks alike.
 SPECTRAL_SCATTER = np.array([0.006, 0.04, 0.05])
 OLDEST = 10.14

@@ -1,0 +1,1 @@
+"""Field stars, each fitted on its own: one at a time, or a catalogue."""
