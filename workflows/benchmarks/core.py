@@ -29,7 +29,8 @@ def scalars(asked: argparse.Namespace) -> Iterator[Row]:
     for function, inputs, runs in ((borehole, 8, 80), (piston, 7, 600)):
         x, new = design(runs, inputs, asked.seed), design(1000, inputs, asked.seed + 1)
         for tool in tools + samplers * (runs == 80):
-            found = cold_and_warm(tool, (x, function(x), new, function(new)))
+            data = (x, function(x), new, function(new))
+            found = cold_and_warm(tool, data) if runs == 80 else isolated(tool, data)
             yield {"problem": f"{function.__name__}, {runs}", "tool": tool.__name__} | found
 
 
@@ -42,7 +43,7 @@ def _curve_tools() -> dict[str, object]:
 
 def curves(asked: argparse.Namespace) -> Iterator[Row]:
     """The oscillator at 200 times: Step A, and 1,000 predicted curves."""
-    for runs in (100, 400):
+    for runs in (100, 300):
         x, new = design(runs, 3, asked.seed), design(1000, 3, asked.seed + 1)
         for name, tool in _curve_tools().items():
             with empty_caches():
@@ -55,7 +56,7 @@ def calibration(asked: argparse.Namespace) -> Iterator[Row]:
     rng, x = np.random.default_rng(asked.seed), design(100, 3, asked.seed)
     truth = rng.uniform(0.2, 0.8, 3)
     seen = oscillator(truth[None])[0] + contenders.NOISE * rng.standard_normal(200)
-    box = truth + [0.24, 0.2, 0.05] * (design(100_000, 3, 0) - 0.5)
+    box = truth + [0.24, 0.2, 0.05] * (design(30_000, 3, 0) - 0.5)
     logs = -((oscillator(box) - seen) ** 2).sum(axis=1) / 2 / contenders.NOISE**2
     mean = np.average(box, 0, np.exp(logs - logs.max()))
     sd = np.sqrt(np.average((box - mean) ** 2, 0, np.exp(logs - logs.max())))

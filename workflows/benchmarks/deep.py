@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from measure import show
 
 import emucal as ec
 from emucal import simulators
@@ -154,8 +154,7 @@ def main() -> None:
     asked = parser.parse_args()
     warnings.simplefilter("ignore", ec.EmucalWarning)  # The tables give Step A's diagnostics.
     for name in asked.studies or studies:
-        table = pd.DataFrame(studies[name](asked.quick))
-        print(table.to_string(index=False, na_rep="", float_format="{:.4g}".format), flush=True)
+        show(name, studies[name](asked.quick))
 
 
 if __name__ == "__main__":

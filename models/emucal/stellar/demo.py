@@ -34,7 +34,7 @@ def demo(folder: str | os.PathLike[str], seed: int, say: Callable[[str], None]) 
     save(fit, folder / "emulator.nc")
     say(describe(emulator_of(fit)))
     checks = []
-    for name, runs in (("leave_one_out", None), ("test_set", test)):
+    for name, runs in (("cross_validation", None), ("test_set", test)):
         checks.append(validate(fit, runs, random_seed=seed))
         save(checks[-1], folder / f"{name}.nc")
         say(findings_of(checks[-1])[0].text)
