@@ -84,6 +84,14 @@ def test_what_cannot_be_reproduced_or_lies_outside_is_said():
         )
 
 
+def test_observations_in_the_wrong_units_are_said_not_to_fit():
+    with pytest.warns(ec.EmucalWarning) as said:
+        ec.calibrate(
+            fitted("line"), {"x": [0.3], "y": [1e9]}, noise_sd=0.1, draws=20, random_seed=0
+        )
+    assert any("No allowed input" in str(warning.message) for warning in said)
+
+
 def test_the_same_seed_gives_the_same_result():
     results = [
         ec.calibrate(fitted("line"), {"x": X, "y": TRUE}, noise_sd=0.1, random_seed=seed)[
@@ -157,6 +165,7 @@ def test_one_call_compares_every_case(tmp_path):
         ({"x": X, "y": TRUE}, {"priors": {"x": 1}}, "given in the observations"),
         ({"x": X, "y": TRUE}, {"priors": {"b": 1}}, "prior on b: it is unknown"),
         ({"x": X, "a": X, "y": TRUE}, {"noise_sd": 1}, "nothing is left"),
+        ({"x": X, "y": 1000 * TRUE}, {}, "check its units"),
         ({"x": X, "y": TRUE}, {"case": 4}, "no case 4"),
         ({"x": X, "y": TRUE}, {"noise_sd": 1, "noise_covariance": np.eye(25)}, "given twice"),
         ([{"x": X, "y": TRUE}, {"y": TRUE}], {}, "same controllable inputs"),

@@ -18,6 +18,8 @@ from emucal.tables.data import Observations
 
 MAX_OBSERVATIONS = 200_000
 MAX_PARAMETERS = 60
+# In sds of the runs.
+MAX_GAP = 100
 RESERVED = ("step_a_draw", "observations")
 
 
@@ -98,6 +100,8 @@ def pose(
             raise InputError("the noise is given twice, as sds and as a covariance; keep one")
         unknown[:] = False
     series, spread = sites.series_name[site_of], sites.spread[site_of]
+    if not any("noise_sd" in name for name in given):
+        _check_reach(emulator, observations, sites.places.left[site_of], unknown / spread)
     noise_levels = []
     for name in dict.fromkeys(experiment.tolist()):
         mine = unknown & (experiment == name)
@@ -136,6 +140,23 @@ def pose(
     if len(problem.free) > MAX_PARAMETERS:
         raise InputError(f"{len(problem.free)} unknowns: the limit is {MAX_PARAMETERS}")
     return problem
+
+
+def _check_reach(
+    emulator: Emulator, seen: Observations, column: np.ndarray, weight: np.ndarray
+) -> None:
+    """Refuse values so far from every run that the prior on an unknown noise cannot bridge it."""
+    outputs, y = emulator.runs.outputs, emulator.runs.y
+    lower, upper = np.empty((2, len(outputs)))
+    for columns in outputs.columns.values():
+        lower[columns], upper[columns] = np.nanmin(y[:, columns]), np.nanmax(y[:, columns])
+    gaps = np.maximum(lower[column] - seen.value, seen.value - upper[column]) * weight
+    if gaps.max() > MAX_GAP:
+        worst = gaps.argmax()
+        raise InputError(
+            f"no input reproduces {seen.output[worst]} = {seen.value[worst]:g}: the runs give "
+            f"{lower[column[worst]]:g} to {upper[column[worst]]:g}; check its units"
+        )
 
 
 def _sites(emulator: Emulator, seen: Observations) -> tuple[Sites, np.ndarray]:

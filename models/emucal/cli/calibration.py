@@ -45,7 +45,11 @@ def calibrate(
     from emucal.calibration.calibrate import CASES, as_case, read_problem, solve_cases
 
     check_output(output, fit, *observations, noise_covariance)
-    cases = list(CASES) if case.lower() == "all" else list(map(as_case, names(case)))
+    cases = (
+        list(CASES)
+        if case.lower() == "all"
+        else list(map(as_case, case.replace(" ", "").split(",")))
+    )
     fitted = ec.load(fit)
     options = {"ignore": names(ignore), "rename": pairs(rename, "--rename")}
     runs = ec.emulator_of(fitted).runs

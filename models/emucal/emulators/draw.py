@@ -51,7 +51,7 @@ class Draw:
         u: np.ndarray,
         values: Sequence[Values],
     ) -> None:
-        self.plan, self.scaling, self.values, self._u = plan, scaling, values, u
+        self.plan, self.scaling, self.values = plan, scaling, values
         self._reduction, self._groups = reduction, plan.groups(len(reduction.basis))
         self.processes, loadings = [], []
         for form, own, group in zip(plan.forms, values, self._groups, strict=False):

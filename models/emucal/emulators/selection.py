@@ -26,6 +26,8 @@ from emucal.tables.data import Outputs
 FINALISTS = 3
 # Extra structure has to earn its place: in log density for each run, and as a share of the RMSE.
 NUGGET_COST, SEPARATE_GAIN = 0.03, 0.93
+# A gentle warp for each weight flatters it further, and takes ten times as long to fit.
+SEPARATE_WARPS_GAIN = 0.6
 # At most this many weights get hyperparameters of their own, unless the user asks for that.
 MAX_SEPARATE = 12
 
@@ -147,4 +149,5 @@ def _separate_helps(shared: Trial, u: np.ndarray, groups: list[np.ndarray]) -> b
     optimism = np.exp(3 * sum(map(np.size, shared.start.values())) / len(shared.errors))
     errors = np.hstack([try_form(shared.form, u, group, shared).errors for group in groups])
     loss = optimism * (errors**2).sum() + (shared.errors[:, errors.shape[1] :] ** 2).sum()
-    return bool(loss < SEPARATE_GAIN**2 * (shared.errors**2).sum())
+    gain = SEPARATE_WARPS_GAIN if shared.form.layer and not shared.form.deep else SEPARATE_GAIN
+    return bool(loss < gain**2 * (shared.errors**2).sum())

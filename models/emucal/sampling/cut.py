@@ -21,7 +21,6 @@ class Pooled(NamedTuple):
     outer_size: float  # their effective number
     outer_error: float
     unmixed: float  # the share of conditional samplers that did not mix
-    tempered: float  # the share that needed more than importance sampling
 
 
 def pool(
@@ -74,7 +73,6 @@ def pool(
         effective_size(weights),
         error,
         1 - float(weights @ [run.mixed for run in found]),
-        1 - float(np.mean(quick)),
     )
 
 

@@ -101,4 +101,7 @@ def thin(x: np.ndarray, count: int) -> np.ndarray:
 
 def _pareto_k(log_ratios: np.ndarray) -> float:
     """The shape of the weights' tail (Vehtari et al. 2024)."""
-    return float(array_stats.psislw(-log_ratios[np.isfinite(log_ratios)])[1])
+    try:
+        return float(array_stats.psislw(-log_ratios[np.isfinite(log_ratios)])[1])
+    except ValueError:  # The weights are so extreme that rounding leaves no tail to fit.
+        return np.inf

@@ -10,7 +10,7 @@ from emucal.sampling.mixture import Normals, fit_normals
 # From points (n, d) to two log densities (n,): the one to start from, and the target.
 type Bridge = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-MAX_STAGES = 300
+MAX_STAGES = 150
 MAX_MOVES = 40
 
 
