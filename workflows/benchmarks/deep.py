@@ -1,11 +1,12 @@
 """Deep GPs on abrupt simulators, beside a plain GP and dgpsi, and calibration through them.
 
-    python workflows/benchmarks/deep.py [--quick] [peers] [curves] [calibration]
+    python workflows/benchmarks/deep.py [--quick] [peers] [processes] [curves] [calibration]
 
-``peers`` needs dgpsi. Times are CPU seconds to fit and predict.
+The first two need dgpsi. Times are CPU seconds to fit and predict.
 """
 
 import argparse
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from measure import show
+from measure import command, isolated, show, timed
 
 import emucal as ec
 from emucal import simulators
@@ -116,6 +117,27 @@ def peers(quick: bool) -> Rows:
                 yield label | {"method": f"dgpsi {kernel}"} | peer(problem, kernel, seed)
 
 
+def _whole_peer(problem: Problem) -> dict[str, float]:
+    return {"seconds": timed(lambda: peer(problem, "sexp", 1))[1]}
+
+
+def processes(quick: bool) -> Rows:
+    """Our two commands beside one dgpsi process, imports included."""
+    for name in ["step"] if quick else ["b_of_mass", "step", "gramacy_lee"]:
+        problem = problem_of(name, 1)
+        inputs = [f"x{k}" for k in range(problem.x.shape[1])]
+        lines = (
+            f"emulate runs.csv --inputs {','.join(inputs)} --model deep --seed 1 -o fit.nc",
+            "predict fit.nc new.csv -o pred.csv",
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            runs = pd.DataFrame(problem.x, columns=inputs).assign(y=problem.y)
+            runs.to_csv(f"{folder}/runs.csv", index=False)
+            pd.DataFrame(problem.test_x, columns=inputs).to_csv(f"{folder}/new.csv", index=False)
+            seconds = sum(command(line, folder)["seconds"] for line in lines)
+        yield {"problem": name, "ours": seconds, "dgpsi": isolated(_whole_peer, problem)["seconds"]}
+
+
 def curves(quick: bool) -> Rows:
     for seed, which in enumerate(CURVES[:1] if quick else CURVES):
         problem = mass_curve(*which)
@@ -148,7 +170,7 @@ def calibration(quick: bool) -> Rows:
 
 
 def main() -> None:
-    studies = {study.__name__: study for study in (peers, curves, calibration)}
+    studies = {study.__name__: study for study in (peers, processes, curves, calibration)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", choices=studies)
     parser.add_argument("--quick", action="store_true", help="one seed of a few problems")
