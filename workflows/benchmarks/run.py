@@ -1,4 +1,4 @@
-"""Every benchmark, one at a time. It takes about two hours of one core.
+"""Every benchmark, one at a time. It takes about an hour of one core.
 
     uv run --group peers python workflows/benchmarks/run.py [--data FOLDER]
 
