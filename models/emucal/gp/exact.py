@@ -3,7 +3,7 @@
 The ``k`` columns of ``y`` are independent functions that share one kernel.
 """
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,20 +41,33 @@ class Terms(NamedTuple):
     dof: int
 
 
+@lru_cache(maxsize=2)
+def _pairs(count: int) -> np.ndarray:
+    """The mask of a square matrix's entries above its diagonal."""
+    return ~np.tri(count, dtype=bool)
+
+
+def _diagonal(matrix: np.ndarray) -> np.ndarray:
+    """A view that can be written to."""
+    return np.einsum("ii->i", matrix)
+
+
 class Exact:
     """Raises ``LinAlgError`` if the correlation matrix is not positive definite."""
 
     def __init__(
         self, kernel: Kernel, beta: np.ndarray, points: Points, y: np.ndarray, *, keep: bool = False
     ) -> None:
-        """``keep`` holds on to the two (n, n) matrices that :meth:`gradient` needs."""
+        """``keep`` holds on to what :meth:`gradient` needs."""
         self.kernel, self.beta, self.points = kernel, beta, points
-        distance = kernel.distance(points.z, points.z, beta)
-        matrix = kernel.profile(distance)
+        # The kernel costs as much as the factorisation, so it is evaluated for one triangle only.
+        matrix, pairs = kernel.distance(points.z, points.z, beta), _pairs(len(y))
+        distance = matrix[pairs]
+        matrix[pairs] = correlation = kernel.profile(distance)
         if keep:
-            self._slope = kernel.slope(distance, matrix)
-        del distance
-        np.fill_diagonal(matrix, 1 + JITTER + points.nugget)
+            self._slope = kernel.slope(distance, correlation)
+        del distance, correlation
+        _diagonal(matrix)[:] = 1 + JITTER + points.nugget
         lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         log_det = np.nan if failed else 2 * np.log(lower.diagonal()).sum()
         if not np.isfinite(log_det):
@@ -64,7 +77,9 @@ class Exact:
         trend, residual = self.whiten @ points.trend, self.whiten @ y
         self._unmix = np.zeros((0, 0))
         if trend.shape[1]:
-            root = np.linalg.cholesky(trend.T @ trend)
+            root, failed = lapack.dpotrf(trend.T @ trend, lower=True)
+            if failed:
+                raise np.linalg.LinAlgError("the runs do not determine the mean's coefficients")
             self._unmix = lapack.dtrtri(root, lower=True)[0].T
             log_det += 2 * np.log(root.diagonal()).sum()
         self._axes = trend @ self._unmix
@@ -76,21 +91,17 @@ class Exact:
 
     def gradient(self, by_log_det: float, by_quadratic: float) -> tuple[np.ndarray, ...]:
         """Gradients in ``z``, ``beta`` and each run's nugget, of a function of :attr:`terms`."""
-        by_matrix = self.precision()
-        by_matrix *= by_log_det
-        by_matrix -= (by_quadratic * self.alpha) @ self.alpha.T
-        by_nugget = by_matrix.diagonal().copy()
-        np.fill_diagonal(by_matrix, 0.0)
-        by_matrix *= self._slope
-        return (*self.kernel.pullback(self.points.z, self.beta, by_matrix), by_nugget)
-
-    def precision(self) -> np.ndarray:
-        """The (n, n) inverse correlation matrix, projected off the mean's regressors."""
+        # One triangle of the inverse, projected off the regressors, less the residuals' square.
         half = lapack.dlauum(self.whiten, lower=True)[0]
-        full = half + half.T
-        np.fill_diagonal(full, half.diagonal())
-        full -= self._trend_rows @ self._trend_rows.T
-        return full
+        half *= by_log_det
+        for size, factor in ((by_log_det, self._trend_rows), (by_quadratic, self.alpha)):
+            if factor.size:
+                half = blas.dsyrk(-size, factor.T, 1.0, half, trans=1, lower=1, overwrite_c=True)
+        upper = half.T
+        by_nugget = upper.diagonal().copy()
+        _diagonal(upper)[:] = 0.0
+        upper[_pairs(len(upper))] *= self._slope
+        return (*self.kernel.pullback(self.points.z, self.beta, upper + half), by_nugget)
 
     @cached_property
     def _trend_rows(self) -> np.ndarray:

@@ -81,16 +81,24 @@ class Kernel:
         """The correlation at a given :meth:`distance`."""
         if self.family == "power_exponential":
             return xp.exp(-distance)
-        s = xp.sqrt(2 * self.order * distance + 1e-26)
-        return _matern(self.order, s, xp)
+        return _matern(self.order, self._scaled(distance, xp), xp)
+
+    def _scaled(self, distance: Any, xp: Any = np) -> Any:
+        """The Matern function's argument, kept off zero, where a root has no derivative."""
+        return xp.sqrt(2 * self.order * distance + 1e-26)
 
     def slope(self, distance: np.ndarray, correlation: np.ndarray) -> np.ndarray:
         """The derivative of :meth:`profile`, given its value."""
         if self.family == "power_exponential":
             return -correlation
-        order, s = self.order, np.sqrt(2 * self.order * distance + 1e-26)
+        order, s = self.order, self._scaled(distance)
         if order > 1:
-            return -order / (2 * order - 2) * _matern(order - 1, s, np)
+            # It is the Matern function of one order less, which shares the exponential if any.
+            if order % 1 == 0.5:
+                rougher = correlation / _polynomial(order, s) * _polynomial(order - 1, s)
+            else:
+                rougher = _matern(order - 1, s, np)
+            return -order / (2 * order - 2) * rougher
         if order == 0.5:
             steep = correlation / s
         else:
@@ -120,8 +128,17 @@ def _matern(order: float, s: Any, xp: Any) -> Any:
     if order % 1 != 0.5:
         bessel = special.kv if xp is np else xp.kv
         return 2 ** (1 - order) / math.gamma(order) * s**order * bessel(order, s)
-    # At half-integer orders it is a polynomial times an exponential (Rasmussen and Williams 4.16).
-    degree, polynomial = int(order), 0.0
-    for k in range(degree, 0, -1):
-        polynomial = (polynomial + 2**k * math.comb(degree, k) / math.perm(2 * degree, k)) * s
-    return (1 + polynomial) * xp.exp(-s)
+    return _polynomial(order, s) * xp.exp(-s)
+
+
+def _polynomial(order: float, s: Any) -> Any:
+    """What multiplies ``exp(-s)`` at a half-integer order (Rasmussen and Williams 4.16)."""
+    degree, total = int(order), 1.0
+    if degree:
+        total = 2**degree / math.perm(2 * degree, degree) * s
+        # In place for arrays: fresh memory costs more than the arithmetic.
+        for k in range(degree - 1, 0, -1):
+            total += 2**k * math.comb(degree, k) / math.perm(2 * degree, k)
+            total *= s
+        total += 1
+    return total
