@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from emucal.calibration.checks import check_fit, judge_fit, judge_information, judge_range
 from emucal.calibration.compare import side_by_side
@@ -16,6 +15,7 @@ from emucal.emulators.emulator import emulator_of
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.findings import findings_of, warn_of
+from emucal.gp.threads import threads_for
 from emucal.progress import progress
 from emucal.storage import Result, load, new_result, settings_of
 from emucal.tables import read_covariance
@@ -28,8 +28,6 @@ CASES: dict[Case, str] = {
     "joint": "full Bayes, with feedback",
 }
 CHECKED_DRAWS = 100
-# With fewer runs or sites than this, threads in the linear algebra cost more than they give.
-THREADED = 600
 
 
 def calibrate(
@@ -123,9 +121,8 @@ def _solve(
     # Only now, so that bad input is refused without the seconds that importing PyMC takes.
     from emucal.calibration.step_b import sample_step_b
 
-    large = max(len(problem.emulator.runs), len(problem.sites)) >= THREADED
     with (
-        threadpool_limits(None if large else 1),
+        threads_for(max(len(problem.emulator.runs), len(problem.sites))),
         progress(f"Step B, case {case}", None, progressbar) as advance,
     ):
         sampled = sample_step_b(problem, case, draws, chains, seed, advance)

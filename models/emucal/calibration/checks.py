@@ -115,8 +115,11 @@ def judge_information(problem: Problem, rows: np.ndarray, prior: np.ndarray) -> 
     names = problem.calibrated or problem.free
     informed = [f"{name} ({ratios[name]:.2g})" for name in names if ratios[name] < INFORMED]
     rest = [name for name in names if ratios[name] >= INFORMED]
-    parts = [f"Informed, with the posterior's width over the prior's: {', '.join(informed)}."]
-    parts = parts * bool(informed) + [f"About as wide as the prior: {', '.join(rest)}."] * bool(
-        rest
-    )
+    parts = []
+    if informed:
+        parts.append(
+            f"Informed, with the posterior's width over the prior's: {', '.join(informed)}."
+        )
+    if rest:
+        parts.append(f"About as wide as the prior: {', '.join(rest)}.")
     return Finding("informed", " ".join(parts))

@@ -25,6 +25,5 @@ def read_experiments(sources: Any, runs: Runs, noise_sd: Any) -> tuple[Observati
         *map(joined, ("value", "sd", "row")),
     )
     labels = [str(number + 1) if len(parts) > 1 else "" for number in range(len(parts))]
-    return read_observations(seen, runs, noise_sd=noise_sd), np.repeat(
-        labels, list(map(len, parts))
-    )
+    experiment = np.repeat(labels, [len(part) for part in parts])
+    return read_observations(seen, runs, noise_sd=noise_sd), experiment

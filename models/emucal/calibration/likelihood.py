@@ -27,7 +27,7 @@ MAX_DENSE = 3000
 CHUNK = 400_000
 
 
-class Pooled(NamedTuple):
+class Averages(NamedTuple):
     """Replicates reduced to one value for each site, which loses nothing."""
 
     value: np.ndarray  # (B, U)
@@ -84,7 +84,7 @@ class Likelihood:
             variance = variance + (values[name][:, None] * unit) ** 2
         return variance
 
-    def _pool(self, values: Values) -> Pooled:
+    def _pool(self, values: Values) -> Averages:
         y, site_of = self.problem.observations.value, self.problem.site_of
         full = self.problem.noise_covariance
         if full is None:
@@ -93,16 +93,16 @@ class Likelihood:
             value = (precision * y) @ self._sum * variance
             log_det = -np.log(precision).sum(axis=1) - np.log(variance).sum(axis=1)
             distance = (precision * (y - value[:, site_of]) ** 2).sum(axis=1)
-            return Pooled(value, variance, log_det, distance)
+            return Averages(value, variance, log_det, distance)
         weighted = np.linalg.solve(full, self._sum.toarray())
         matrix = np.linalg.inv(self._sum.T @ weighted)
         value = matrix @ (y @ weighted)
         scatter = y - value[site_of]
         log_det = np.linalg.slogdet(full)[1] - np.linalg.slogdet(matrix)[1]
         distance = scatter @ np.linalg.solve(full, scatter)
-        return Pooled(value[None], 0 * value[None], log_det, distance, matrix[None])
+        return Averages(value[None], 0 * value[None], log_det, distance, matrix[None])
 
-    def pooled(self, values: Values) -> Pooled:
+    def pooled(self, values: Values) -> Averages:
         return self._pool(values) if self._known is None else self._known
 
     def discrepancy_sd(self, values: Values, sites: Sites) -> np.ndarray:
@@ -136,7 +136,7 @@ class Likelihood:
         errors, leftover = self._function(index)
         return response.realised(errors(response.state), leftover[: len(response.sites)])
 
-    def at_sites(self, values: Values, index: int, noise: Pooled | None) -> Gaussians:
+    def at_sites(self, values: Values, index: int, noise: Averages | None) -> Gaussians:
         """The distribution of the pooled observations, or without ``noise`` of the system."""
         sites = self.problem.sites
         response = Response(self.draw(index), sites, values)

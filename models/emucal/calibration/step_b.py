@@ -37,7 +37,7 @@ def step_b_model(likelihood: Likelihood) -> pm.Model:
     return model
 
 
-class Sampled(NamedTuple):
+class Calibrated(NamedTuple):
     likelihood: Likelihood
     rows: np.ndarray  # (chains, draws, P)
     outer: np.ndarray  # (chains, draws)
@@ -48,7 +48,7 @@ class Sampled(NamedTuple):
 
 def sample_step_b(
     problem: Problem, case: Case, draws: int, chains: int, seed: int, advance: Callable[[], None]
-) -> Sampled:
+) -> Calibrated:
     rng = np.random.default_rng(seed)
     # Case 2's posterior is where those of case 3, the strict cut and the joint model all lie.
     likelihood = Likelihood(problem, 2 if case == "strict" else case)
@@ -88,7 +88,7 @@ def sample_step_b(
     elif not mixed:
         finding = Finding("converged", "Step B did not converge: its particles did not mix.", MORE)
     rows = model.constrain(np.concatenate(x)).reshape(x.shape)
-    return Sampled(likelihood, rows, outer, model.constrain(prior), finding, figures)
+    return Calibrated(likelihood, rows, outer, model.constrain(prior), finding, figures)
 
 
 def _judge_pool(pooled: Pooled, error: float) -> Finding:

@@ -12,19 +12,18 @@ from emucal.emulators.emulator import Emulator
 from emucal.emulators.many_runs import approximate, rescale
 from emucal.emulators.missing import fill_missing
 from emucal.emulators.plan import FIT_RUNS, Form, Plan, Values
-from emucal.emulators.posterior import Sampled, mode_of, probe, sample_process
+from emucal.emulators.posterior import ProcessDraws, hold_warp, sample_process
 from emucal.emulators.scaling import Scaling
 from emucal.emulators.selection import best_form, choose
 from emucal.emulators.specs import DeepGP, Model, Sampler, weight_model
 from emucal.emulators.trials import SEARCH_RUNS, try_form
 from emucal.findings import Finding
+from emucal.gp.threads import threads_for
 from emucal.progress import progress
 from emucal.sampling.convergence import judge_chains
 from emucal.storage import new_result
 from emucal.tables.data import Runs
 
-# Below this many runs, threads in the linear algebra cost more than they give.
-THREADED_RUNS = 600
 # Missing outputs are filled in by a stationary GP.
 STATIONARY = {"mean": "constant", "warp": False, "uneven_noise": False}
 
@@ -88,34 +87,22 @@ def _fit_plan(
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
     reduction = reduce_outputs(plan, *filled, runs.outputs)
     groups, u = plan.groups(len(reduction.basis)), scaling.inputs(runs.x)
-    forms, starts = [form.over(u) for form in plan.forms], list(starts)
-    for k, group in enumerate(groups):
-        if hold and forms[k].layer:
-            with threadpool_limits(1 if len(runs) < THREADED_RUNS else None):
-                mode = mode_of(forms[k].but(held=None), u, reduction.weights[:, group], starts[k])
-            starts[k], forms[k] = mode, forms[k].hold(mode)
-    plan = plan.but(forms=tuple(forms))
-    flexible = any(form.flexible for form in plan.forms)
-    sampler = asked.resolve(min(len(runs), FIT_RUNS), len(groups), flexible=flexible)
-    steps = len(groups) * sampler.chains * ((sampler.draws or 0) + sampler.tune)
-    rngs = np.random.default_rng(seed).spawn(len(groups))
-    with (
-        threadpool_limits(1 if len(runs) < THREADED_RUNS else None),
-        progress("Step A", steps if sampler.method == "nuts" else None, progressbar) as advance,
-    ):
-        sampled = [
-            sample_process(form, u, reduction.weights[:, group], start, sampler, rng, advance)
-            for form, group, start, rng in zip(plan.forms, groups, starts, rngs, strict=False)
-        ]
-        probes = {
-            k: probe(form, part, u, reduction.weights[:, group])
-            for k, (form, part, group) in enumerate(zip(plan.forms, sampled, groups, strict=False))
-            if form.flexible and part.statistics
-        }
-        forms = [
-            rescale(form, _typical(part, probes.get(k)), u, reduction.weights[:, group])
-            for k, (form, part, group) in enumerate(zip(plan.forms, sampled, groups, strict=False))
-        ]
+    weights = [reduction.weights[:, group] for group in groups]
+    forms, starts = [form.over(u) for form in plan.forms[: len(groups)]], list(starts)
+    with threads_for(len(runs)):
+        for k, form in enumerate(forms):
+            if hold and form.layer:
+                forms[k], starts[k] = hold_warp(form, u, weights[k], starts[k])
+        sampler = asked.resolve(
+            min(len(runs), FIT_RUNS), len(forms), flexible=any(form.flexible for form in forms)
+        )
+        rngs = np.random.default_rng(seed).spawn(len(forms))
+        with progress("Step A", sampler.steps(len(forms)), progressbar) as advance:
+            sampled = [
+                sample_process(form, u, weights[k], starts[k], sampler, rngs[k], advance)
+                for k, form in enumerate(forms)
+            ]
+        forms = [rescale(form, sampled[k].typical, u, weights[k]) for k, form in enumerate(forms)]
     plan = plan.but(forms=(*forms, *plan.forms[len(forms) :]))
     parts = {
         "posterior": _stack([part.values for part in sampled], scaling.names),
@@ -131,8 +118,8 @@ def _fit_plan(
         plan=plan.model_dump(),
         sampler=sampler.model_dump(),
         seed=seed,
-        representative=[_central(probes[k]) if k in probes else None for k in range(len(groups))],
-        findings=[_judge(plan, sampled, probes, asked, len(runs))],
+        representative=[part.representative for part in sampled],
+        findings=[_judge(plan, sampled, asked, len(runs))],
     )
 
 
@@ -151,23 +138,7 @@ def _stack(parts: list[dict[str, np.ndarray]], inputs: tuple[str, ...]) -> xr.Da
     return stacked if len(parts) > 1 else stacked.squeeze("component", drop=True)
 
 
-def _central(predictions: np.ndarray) -> int:
-    """The draw whose ``predictions`` (chain, draw, probe) are nearest the mean of all."""
-    flat = predictions.reshape(-1, predictions.shape[-1])
-    return int(((flat - flat.mean(axis=0)) ** 2).sum(axis=1).argmin())
-
-
-def _typical(sampled: Sampled, predictions: np.ndarray | None) -> Values:
-    """The hyperparameters that case 2 holds fixed."""
-    flat = {name: own.reshape(-1, *own.shape[2:]) for name, own in sampled.values.items()}
-    if predictions is None:
-        return {name: np.median(own, axis=0) for name, own in flat.items()}
-    return {name: own[_central(predictions)] for name, own in flat.items()}
-
-
-def _judge(
-    plan: Plan, sampled: list[Sampled], probes: dict[int, np.ndarray], asked: Sampler, runs: int
-) -> Finding:
+def _judge(plan: Plan, sampled: list[ProcessDraws], asked: Sampler, runs: int) -> Finding:
     if not sampled[0].statistics:
         why = "" if asked.method else ", as NUTS would have taken minutes"
         if blocks := plan.forms[0].approximation:
@@ -178,9 +149,9 @@ def _judge(
     fixed = {name for name, prior in plan.forms[0].priors.items() if prior.family == "Fixed"}
     quantities: dict[str, np.ndarray] = {}
     for k, part in enumerate(sampled):
-        own = {"the predictions": probes[k]} if k in probes else part.values
+        own = part.values if part.probes is None else {"the predictions": part.probes}
         where = f" of component {k}" if len(sampled) > 1 else ""
         quantities |= {name + where: values for name, values in own.items() if name not in fixed}
     flags = [part.statistics["diverging"] for part in sampled if "diverging" in part.statistics]
-    label = "Step A's predictions" if probes else "Step A"
+    label = "Step A" if all(part.probes is None for part in sampled) else "Step A's predictions"
     return judge_chains(quantities, label=label, diverging=np.array(flags) if flags else None)

@@ -11,7 +11,7 @@ import xarray as xr
 from emucal.emulators.basis import Reduction
 from emucal.emulators.columns import Columns, midpoint_variance
 from emucal.emulators.draw import Draw
-from emucal.emulators.plan import Plan, Values
+from emucal.emulators.plan import Plan, Values, typical
 from emucal.emulators.scaling import Scaling
 from emucal.errors import InputError
 from emucal.storage import Result, load, settings_of
@@ -70,17 +70,10 @@ class Emulator:
         return len(self._posterior["beta"])
 
     def values(self, index: int | None) -> list[Values]:
-        """Each GP's hyperparameters in one draw, or their medians for ``None``.
-
-        The median of sampled warps need not fit the runs, so a representative draw stands for it:
-        the one whose predictions are nearest the posterior mean.
-        """
+        """Each GP's hyperparameters in one draw, or its :func:`typical` ones for ``None``."""
         chosen = self.settings["representative"] if index is None else [index] * len(self.groups)
         return [
-            {
-                name: np.median(values[:, k], axis=0) if own is None else values[own, k]
-                for name, values in self._posterior.items()
-            }
+            typical({name: values[:, k] for name, values in self._posterior.items()}, own)
             for k, own in enumerate(chosen)
         ]
 

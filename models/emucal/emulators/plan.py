@@ -164,6 +164,16 @@ class Plan(Spec):
         return [slice(*pair) for pair in zip(starts, [*starts[1:], components], strict=True)]
 
 
+def typical(draws: Mapping[str, np.ndarray], representative: int | None) -> Values:
+    """What case 2 holds fixed: the medians of ``draws`` (draw, ...), or one of the draws.
+
+    The median of sampled warps need not fit the runs, so a ``representative`` stands for it.
+    """
+    if representative is None:
+        return {name: np.median(own, axis=0) for name, own in draws.items()}
+    return {name: own[representative] for name, own in draws.items()}
+
+
 def effective_count(weights: np.ndarray) -> float:
     """How many independent functions of equal variance these columns amount to.
 

@@ -7,30 +7,57 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from emucal.emulators.layers import Latent
-from emucal.emulators.plan import FIT_RUNS, Form, Values
+from emucal.emulators.plan import FIT_RUNS, Form, Values, typical
 from emucal.emulators.specs import Sampler
 from emucal.emulators.step_a import precision_posterior, starting_points, step_a_density
 from emucal.folds import some_rows
+from emucal.sampling.density import Density
 from emucal.sampling.elliptical import sample_elliptical
 from emucal.sampling.laplace import covariance_root, find_mode
 from emucal.sampling.nuts import sample_nuts
 
 PROBES = 24
+# With so few runs, even the Laplace approximation factorises once for each draw's precision.
+FEW_RUNS = 30
 
 
-class Sampled(NamedTuple):
-    """Arrays (chain, draw, ...) by name."""
+class ProcessDraws(NamedTuple):
+    """One GP's posterior, as arrays (chain, draw, ...)."""
 
     values: dict[str, np.ndarray]
-    statistics: dict[str, np.ndarray]
+    statistics: dict[str, np.ndarray]  # empty for the Laplace approximation
+    probes: np.ndarray | None  # see :func:`_probe`; only for chains over a warp or uneven noise
+
+    @property
+    def representative(self) -> int | None:
+        """The draw whose predictions are nearest the mean of all, where there are probes."""
+        if self.probes is None:
+            return None
+        flat = self.probes.reshape(-1, self.probes.shape[-1])
+        return int(((flat - flat.mean(axis=0)) ** 2).sum(axis=1).argmin())
+
+    @property
+    def typical(self) -> Values:
+        flat = {name: np.concatenate(own) for name, own in self.values.items()}
+        return typical(flat, self.representative)
 
 
-def mode_of(form: Form, u: np.ndarray, weights: np.ndarray, start: Values | None) -> Values:
-    """The posterior mode, unconstrained. ``start`` is a point near it."""
+def hold_warp(
+    form: Form, u: np.ndarray, weights: np.ndarray, start: Values | None
+) -> tuple[Form, Values]:
+    """``form`` with its warp fixed at the posterior mode, and that mode, unconstrained."""
     rows = form.fitted_rows(u)
-    density = step_a_density(form, u[rows], weights[rows])
+    density, mode = _peak(form.but(held=None), u[rows], weights[rows], start)
+    peak = density.unpack(mode)
+    return form.hold(peak), peak
+
+
+def _peak(
+    form: Form, u: np.ndarray, weights: np.ndarray, start: Values | None
+) -> tuple[Density, np.ndarray]:
+    density = step_a_density(form, u, weights)
     starts = [start] if start else starting_points(form, u)
-    return density.unpack(find_mode(density, map(density.pack, starts)).vector)
+    return density, find_mode(density, map(density.pack, starts)).vector
 
 
 def sample_process(
@@ -41,45 +68,62 @@ def sample_process(
     sampler: Sampler,
     rng: np.random.Generator,
     advance: Callable[[], None],
-) -> Sampled:
+) -> ProcessDraws:
     """The posterior of one GP. ``start`` is an unconstrained point near its mode."""
-    peak, rows = mode_of(form, u, weights, start), form.fitted_rows(u)
-    u, weights = u[rows], weights[rows]
-    density = step_a_density(form, u, weights)
-    mode = density.pack(peak)
+    rows = form.fitted_rows(u)
+    fitted = u[rows], weights[rows]
+    density, mode = _peak(form, *fitted, start)
     root = covariance_root(density, mode)
+    vectors, statistics = _draw_vectors(form, density, mode, root, sampler, rng, advance)
+    values = density.constrain(vectors)
+    if "precision" not in values:
+        gamma_of = precision_posterior(form, *fitted)
+        if statistics or len(rows) <= FEW_RUNS:
+            shape, rate = np.moveaxis(_for_each_draw(gamma_of, values), 2, 0)
+        else:
+            shape, rate = _near_mode(lambda x: gamma_of(density.constrain(x)), mode, root, vectors)
+        values["precision"] = rng.gamma(shape, 1 / rate)
+    probes = _probe(form, values, u, weights) if form.flexible and statistics else None
+    return ProcessDraws(values, statistics, probes)
+
+
+def _draw_vectors(
+    form: Form,
+    density: Density,
+    mode: np.ndarray,
+    root: np.ndarray,
+    sampler: Sampler,
+    rng: np.random.Generator,
+    advance: Callable[[], None],
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Unconstrained draws (chain, draw, size), and the statistics of any Markov chains."""
     assert sampler.draws is not None
-    shape = (sampler.chains, sampler.draws)
-    statistics: dict[str, np.ndarray] = {}
-    if sampler.method == "nuts" and isinstance(form.layer, Latent):
+    if sampler.method == "laplace" or not len(mode):
+        return mode + rng.standard_normal((sampler.chains, sampler.draws, len(mode))) @ root.T, {}
+    if isinstance(form.layer, Latent):
         # NUTS does not mix over a layer that can fold.
         parts = density.unpack(mode).items()
         mask = {name: np.full(part.shape, name == form.layer_variable) for name, part in parts}
         options = sampler.model_dump(exclude={"method", "target_accept"})
-        vectors, statistics = sample_elliptical(
+        return sample_elliptical(
             density, mode, root, density.pack(mask) > 0, **options, rng=rng, advance=advance
         )
-    elif sampler.method == "nuts" and len(root):
-        options = sampler.model_dump(exclude={"method"})
-        vectors, statistics = sample_nuts(density, mode, root, **options, rng=rng, advance=advance)
-    else:
-        vectors = mode + rng.standard_normal((*shape, len(root))) @ root.T
-    values = density.constrain(vectors)
-    if "precision" not in values:
-
-        def precision(vector: np.ndarray) -> np.ndarray:
-            return precision_posterior(form, density.constrain(vector), u, weights)
-
-        if statistics or len(u) <= 30:
-            gammas = np.array([precision(vector) for vector in vectors.reshape(np.prod(shape), -1)])
-            order, rate = gammas.T.reshape(2, *shape)
-        else:
-            order, rate = _rate_near_mode(precision, mode, root, vectors)
-        values["precision"] = rng.gamma(order, 1 / rate)
-    return Sampled(values, statistics)
+    options = sampler.model_dump(exclude={"method"})
+    return sample_nuts(density, mode, root, **options, rng=rng, advance=advance)
 
 
-def probe(form: Form, sampled: Sampled, u: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _for_each_draw(
+    function: Callable[[Values], np.ndarray], values: dict[str, np.ndarray]
+) -> np.ndarray:
+    """(chain, draw, k), from a ``function`` of one draw's hyperparameters that gives (k,)."""
+    shape = values["beta"].shape[:2]
+    found = [function({name: own[at] for name, own in values.items()}) for at in np.ndindex(shape)]
+    return np.reshape(found, (*shape, -1))
+
+
+def _probe(
+    form: Form, values: dict[str, np.ndarray], u: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     """Each draw's mean of the first weight between some runs, as (chain, draw, PROBES).
 
     Many warps give the same predictions, so chains need only agree on these.
@@ -90,16 +134,16 @@ def probe(form: Form, sampled: Sampled, u: np.ndarray, weights: np.ndarray) -> n
     gaps = cdist(chosen, u)
     between = (2 * chosen + u[np.where(gaps > 0, gaps, np.inf).argmin(axis=1)]) / 3
     at_runs, at_probes = form.features(u), form.features(between)
-    found = np.empty((*sampled.values["beta"].shape[:2], len(between)))
-    for index in np.ndindex(found.shape[:2]):
-        values = {name: own[index] for name, own in sampled.values.items()}
-        gp = form.condition(values, u, weights, at_runs)
-        found[index] = gp.project(form.points(values, between, np, at_probes)).mean[:, 0]
-    return found
+
+    def means(own: Values) -> np.ndarray:
+        gp = form.condition(own, u, weights, at_runs)
+        return gp.project(form.points(own, between, np, at_probes)).mean[:, 0]
+
+    return _for_each_draw(means, values)
 
 
-def _rate_near_mode(
-    precision: Callable[[np.ndarray], np.ndarray],
+def _near_mode(
+    gamma_at: Callable[[np.ndarray], np.ndarray],
     mode: np.ndarray,
     root: np.ndarray,
     vectors: np.ndarray,
@@ -108,6 +152,6 @@ def _rate_near_mode(
 
     That is the Laplace approximation's own order, and saves a factorisation for each draw.
     """
-    order, rate = precision(mode)
-    slopes = [np.log(precision(mode + axis)[1] / precision(mode - axis)[1]) / 2 for axis in root.T]
-    return order, rate * np.exp((vectors - mode) @ np.linalg.solve(root.T, slopes))
+    shape, rate = gamma_at(mode)
+    slopes = [np.log(gamma_at(mode + axis)[1] / gamma_at(mode - axis)[1]) / 2 for axis in root.T]
+    return shape, rate * np.exp((vectors - mode) @ np.linalg.solve(root.T, slopes))

@@ -133,6 +133,12 @@ class Sampler(Spec):
         method = self.method or ("nuts" if seconds < NUTS_SECONDS else "laplace")
         return self.but(method=method, draws=draws)
 
+    def steps(self, processes: int) -> int | None:
+        """How many transitions all the Markov chains make, if there are any."""
+        if self.method != "nuts" or self.draws is None:
+            return None
+        return processes * self.chains * (self.draws + self.tune)
+
 
 def poster(runs: Runs, kind: str | None = None) -> Model:
     """The exact model of Bajaj's poster: its ``"gp"``, or its ``"pca"`` for curves."""

@@ -1,6 +1,6 @@
 """Step A as a PyMC model: the posterior of one GP's hyperparameters given its runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,13 +83,17 @@ def _gamma_precision(form: Form) -> np.ndarray | None:
 
 
 def precision_posterior(
-    form: Form, values: Values, u: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """The shape and rate of an integrated-out precision's conditional posterior, a gamma."""
+    form: Form, u: np.ndarray, weights: np.ndarray
+) -> Callable[[Values], np.ndarray]:
+    """From the other hyperparameters to the shape and rate of an integrated-out precision."""
     solver = Vecchia if form.approximation else Exact
-    terms = solver(Kernel.named(form.kernel), values["beta"], form.points(values, u), weights).terms
-    evidence = np.array([form.functions(weights) * terms.dof, terms.quadratic]) / 2
-    return _gamma_precision(form) + evidence
+    kernel, features, prior = Kernel.named(form.kernel), form.features(u), _gamma_precision(form)
+
+    def given(values: Values) -> np.ndarray:
+        terms = solver(kernel, values["beta"], form.points(values, u, np, features), weights).terms
+        return prior + np.array([form.functions(weights) * terms.dof, terms.quadratic]) / 2
+
+    return given
 
 
 def starting_points(form: Form, u: np.ndarray) -> Sequence[Values]:
