@@ -70,9 +70,11 @@ def test_few_runs_and_minute_noise_do_not_collapse():
     x = np.linspace(0, 1, 6)
     fit = ec.emulate(ec.read_runs(x, np.tanh(3 * x) + x, inputs=["a"]), draws=100, random_seed=0)
     result = ec.calibrate(fit, {"y": [np.tanh(0.9) + 0.3]}, noise_sd=1e-6, random_seed=0)
-    found = ec.summary(result).loc["a"]
+    # A few of Step A's draws in a thousand are wiggly, and would rule the plain sd.
+    lower, median, upper = np.quantile(result["posterior/a"], [0.025, 0.5, 0.975])
+    sd = (upper - lower) / 3.92
     # Without the emulator's error the sd is 3e-7, and the truth lies thousands of them away.
-    assert abs(found["mean"] - 0.3) < 3 * found["sd"] < 0.01
+    assert abs(median - 0.3) < 3 * sd < 0.01
 
 
 def test_what_cannot_be_reproduced_or_lies_outside_is_said():

@@ -6,7 +6,7 @@ import pytest
 import emucal as ec
 from emucal.emulators.assemble import refit
 from emucal.emulators.predict import mixtures
-from emucal.simulators import design, step
+from emucal.simulators import design, otl_circuit, step
 
 X, NEW = np.linspace(0, 1, 12)[:, None], design(200, 1, seed=0)
 QUICK = {"method": "laplace", "draws": 16, "random_seed": 1}
@@ -65,6 +65,23 @@ def test_a_design_that_is_dense_where_it_matters_is_warped_over_its_ranks():
 def test_the_default_gp_warps_a_logarithmic_input():
     x = design(40, 2, seed=1)
     assert form_of(x, np.sin(2 * np.log(x[:, 0] + 0.05)) + x[:, 1]).layer.style == "gentle"
+
+
+@pytest.mark.parametrize(("runs", "held"), [(30, False), (120, True)])
+def test_a_gentle_warp_is_held_only_where_the_runs_fix_it(runs, held):
+    x = design(runs, 6, seed=0)
+    fit = ec.emulate(ec.read_runs(x, otl_circuit(x)), method="laplace", random_seed=0)
+    form = ec.emulator_of(fit).plan.forms[0]
+    assert (form.layer.style, form.held is not None) == ("gentle", held)
+    assert ("gentle_warp" in fit["posterior"]) != held
+
+
+@pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
+def test_a_loose_warp_does_not_make_intervals_overconfident():
+    # The squared exponential over a held warp covers 41% of these.
+    x, new = design(60, 6, seed=210), design(500, 6, seed=0)
+    fit = ec.emulate(ec.read_runs(x, otl_circuit(x)), draws=50, tune=60, chains=2, random_seed=0)
+    assert ec.validate(fit, ec.read_runs(new, otl_circuit(new)))["scores/coverage"] > 0.88
 
 
 def test_the_default_gp_learns_uneven_noise():

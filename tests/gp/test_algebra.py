@@ -7,7 +7,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 
 from emucal.errors import InputError
 from emucal.gp.exact import JITTER, Exact, Points
-from emucal.gp.kernels import NAMED, Kernel
+from emucal.gp.kernels import NAMED, Kernel, coincide
 from emucal.gp.marginal import log_marginal
 
 KERNELS = [*NAMED, "matern(0.8)", "matern(3.2)", "power_exponential(1.4)"]
@@ -31,6 +31,19 @@ def test_the_exponential_family():
     np.testing.assert_allclose(found, RBF((2 * BETA) ** -0.5)(Z, NEW))
     found = Kernel.named("power_exponential(1.4)")(Z, NEW, BETA)
     assert found[2, 3] == pytest.approx(np.exp(-BETA @ np.abs(Z[2] - NEW[3]) ** 1.4))
+
+
+@pytest.mark.parametrize("points", [4, 40])
+@pytest.mark.parametrize("stray", [0.0, 1e-6, 1.0])
+def test_a_batch_equals_its_members_whether_or_not_they_are_shifted_copies(points, stray):
+    rng, kernel = np.random.default_rng(1), Kernel.named("matern52")
+    batch = rng.random((points, 2)) + rng.random((3, 1, 2))
+    batch[:, 1] = batch[:, 0]
+    batch[2, 1] += stray
+    each = np.array([kernel(own, own, BETA) for own in batch])
+    np.testing.assert_allclose(kernel(batch, batch, BETA) - each, 0, atol=1e-13)
+    equal = (batch[:, :, None] == batch[:, None]).all(axis=-1)
+    assert (coincide(batch, batch) == equal).all()
 
 
 @pytest.mark.parametrize("name", ["cubic", "matern(0)", "power_exponential(2.5)", "matern(x)"])

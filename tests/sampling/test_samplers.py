@@ -8,9 +8,11 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from scipy import stats
+from scipy.optimize import approx_fprime
 
 from emucal.sampling.batched import Batched, RowWise
 from emucal.sampling.convergence import judge_chains
+from emucal.sampling.coordinates import Coordinates
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.guide import Guide, explore
 from emucal.sampling.laplace import covariance_root, find_mode
@@ -52,8 +54,12 @@ def gradient_based(rng, nuts):
     root = covariance_root(density, mode)
     if not nuts:
         return mode + rng.standard_normal((4000, 2)) @ root.T
+    return by_nuts(density, Coordinates.around(density, mode, root, np.ones(2, bool)), rng)
+
+
+def by_nuts(density, coordinates, rng):
     options = {"draws": 1000, "tune": 150, "chains": 4, "target_accept": 0.8}
-    return np.vstack(sample_nuts(density, mode, root, **options, rng=rng, advance=lambda: None)[0])
+    return np.vstack(sample_nuts(density, coordinates, **options, rng=rng, advance=lambda: None)[0])
 
 
 def matches(draws):
@@ -74,6 +80,34 @@ SAMPLERS = {
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_it_samples_a_correlated_normal(name):
     assert matches(SAMPLERS[name](np.random.default_rng(0)))
+
+
+def log_gamma(x):
+    return (0.5 * x - np.exp(x)).sum(), 0.5 - np.exp(x)
+
+
+def test_nuts_samples_a_long_tail_in_stretched_coordinates():
+    mode = np.full(2, np.log(0.5))
+    coordinates = Coordinates.around(
+        log_gamma, mode, covariance_root(log_gamma, mode), np.ones(2, bool)
+    )
+    assert (coordinates.lean < -0.3).all()
+    shares = stats.loggamma(0.5).cdf(by_nuts(log_gamma, coordinates, np.random.default_rng(0)))
+    levels = np.array([0.05, 0.5, 0.95])
+    assert np.quantile(shares, levels) == pytest.approx(levels, abs=0.02)
+
+
+def test_stretched_coordinates_carry_their_jacobian_and_gradient():
+    rng = np.random.default_rng(0)
+    coordinates = Coordinates(
+        rng.normal(size=3), rng.normal(size=(3, 3)), rng.uniform(-0.9, 0.9, 3)
+    )
+    r = rng.normal(size=3)
+    value, gradient = coordinates.pull_back(log_gamma, r)
+    volume = np.linalg.det(approx_fprime(r, coordinates.restore)) / np.linalg.det(coordinates.axes)
+    assert value == pytest.approx(log_gamma(coordinates.restore(r))[0] + np.log(volume), abs=1e-5)
+    slopes = approx_fprime(r, lambda at: coordinates.pull_back(log_gamma, at)[0])
+    assert gradient == pytest.approx(slopes, abs=1e-4)
 
 
 def test_the_control_fails():

@@ -114,7 +114,8 @@ class Response:
         total = np.zeros((len(self._factor), len(self.sites), len(other.sites)))
         for block, between in self._blocks(other):
             products = self._factor[..., block] @ other._factor[..., block].mT
-            total += between[:, self.sites.point[:, None], other.sites.point] * products
+            products *= between.take(self.sites.point, axis=1).take(other.sites.point, axis=2)
+            total += products
         return total
 
     def low_rank(self) -> tuple[np.ndarray, np.ndarray | None]:

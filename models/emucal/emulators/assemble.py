@@ -12,11 +12,12 @@ from emucal.emulators.emulator import Emulator
 from emucal.emulators.many_runs import approximate, rescale
 from emucal.emulators.missing import fill_missing
 from emucal.emulators.plan import FIT_RUNS, Form, Plan, Values
-from emucal.emulators.posterior import ProcessDraws, hold_warp, sample_process
+from emucal.emulators.posterior import ProcessDraws, sample_process
 from emucal.emulators.scaling import Scaling
 from emucal.emulators.selection import best_form, choose
 from emucal.emulators.specs import DeepGP, Model, Sampler, weight_model
 from emucal.emulators.trials import SEARCH_RUNS, try_form
+from emucal.emulators.warp_error import hold_if_safe
 from emucal.findings import Finding
 from emucal.gp.threads import threads_for
 from emucal.progress import progress
@@ -47,7 +48,8 @@ def choose_and_fit(
         filled = fill_missing(u, scaling.outputs(runs.y), runs.outputs, filler)
         settings = {"noisy": spec.noisy, "scale": spec.scale, "log": log}
         plan, starts, candidates = choose(model, settings, u, filled[0], runs.outputs)
-    hold = not isinstance(spec, DeepGP) and spec.kernel is None
+    chosen = not isinstance(spec, DeepGP) and spec.kernel is None
+    hold = [chosen and form.layer is not None for form in plan.forms]
     record = {"model": model.model_dump(), "candidates": candidates}
     return _fit_plan(runs, plan, filled, starts, sampler, seed, progressbar, record, hold=hold)
 
@@ -68,7 +70,7 @@ def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
         # Normal draws of a deep layer stray from the warps that fit.
         sampler = Sampler(method="nuts", draws=32, tune=60, chains=1)
     starts = [None] * len(plan.forms)
-    hold = any(form.held for form in plan.forms)
+    hold = [form.held is not None for form in plan.forms]
     return Emulator(_fit_plan(runs, plan, filled, starts, sampler, seed, False, {}, hold=hold))
 
 
@@ -82,7 +84,7 @@ def _fit_plan(
     progressbar: bool,
     record: dict[str, Any],
     *,
-    hold: bool,
+    hold: Sequence[bool],
 ) -> xr.DataTree:
     scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
     reduction = reduce_outputs(plan, *filled, runs.outputs)
@@ -91,8 +93,8 @@ def _fit_plan(
     forms, starts = [form.over(u) for form in plan.forms[: len(groups)]], list(starts)
     with threads_for(len(runs)):
         for k, form in enumerate(forms):
-            if hold and form.layer:
-                forms[k], starts[k] = hold_warp(form, u, weights[k], starts[k])
+            if hold[k]:
+                forms[k], starts[k] = hold_if_safe(form, u, weights[k], starts[k])
         sampler = asked.resolve(
             min(len(runs), FIT_RUNS), len(forms), flexible=any(form.flexible for form in forms)
         )

@@ -18,6 +18,7 @@ from emucal.emulators.columns import Columns, Places
 from emucal.emulators.plan import Plan, Values
 from emucal.emulators.scaling import Scaling
 from emucal.gp.exact import JITTER, Projection
+from emucal.gp.kernels import coincide
 
 
 class State(NamedTuple):
@@ -84,13 +85,18 @@ class Draw:
         other.__dict__ = self.__dict__ | {"columns": self.columns.at(places)}
         return other
 
-    def state(self, x: Any, *, noise: bool = False, xp: Any = np) -> State:
-        """``noise`` adds a stochastic simulator's own scatter. PyTensor inputs must be (m, d)."""
+    def state(
+        self, x: Any, *, noise: bool = False, xp: Any = np, features: Sequence[Any] | None = None
+    ) -> State:
+        """``noise`` adds a stochastic simulator's own scatter. PyTensor inputs must be (m, d).
+
+        ``features`` from :meth:`Emulator.features` save work that all draws share.
+        """
         batched = x.ndim > 2
         u = self.scaling.inputs(x.reshape(-1, x.shape[-1]) if batched else x, xp)
         projections, nuggets = [], []
-        for form, own, gp in zip(self.plan.forms, self.values, self.processes, strict=False):
-            points = form.points(own, u, xp)
+        for k, gp in enumerate(self.processes):
+            points = self.plan.forms[k].points(self.values[k], u, xp, features and features[k])
             found = gp.project(points, xp)
             nugget = points.nugget if noise or not self.plan.noisy else 0.0
             parts = [*found, xp.zeros_like(found.variance) + JITTER + nugget]
@@ -149,7 +155,7 @@ class Draw:
         """Where two states share what is otherwise independent from input to input."""
         if a.noise and self.plan.noisy:
             return xp.eye(a.x.shape[-2], b.x.shape[-2]) * (a is b)
-        return abs(a.x[..., :, None, :] - b.x[..., None, :, :]).sum(axis=-1) <= 0
+        return coincide(a.x, b.x, xp)
 
     def covariance(self, a: State, b: State, xp: Any = np) -> Any:
         """The covariance (m, p, m', p) between all outputs at two sets of inputs."""

@@ -126,6 +126,11 @@ class Emulator:
     def draws(self, count: int | None = None) -> Iterator[Draw]:
         return map(self.draw, self.spread(count))
 
+    def features(self, x: np.ndarray) -> list[dict[str, np.ndarray]]:
+        """For each GP, the part of its state at inputs (m, d) that is the same in every draw."""
+        u = self.scaling.inputs(x)
+        return [form.features(u) for form in self.plan.forms]
+
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest value of each input among the runs."""

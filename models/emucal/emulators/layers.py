@@ -64,14 +64,15 @@ class Monotone(Spec):
         """(m, d, cells): each bump's integral."""
         if self.knots is not None:
             u = xp.stack([_rank(u[:, k], own, xp) for k, own in enumerate(self.knots)], axis=1)
-        near = xp.clip(u, -REACH, 1 + REACH)[:, :, None]
-        erf = special.erf if xp is np else xp.erf
-        # Far from the runs, the warp goes on at its mean slope.
-        beyond = (u[:, :, None] - near) / len(CENTRES)
-        return CELL * erf((near - CENTRES) / (1.3 * CELL)) / 2 + beyond
+        if xp is not np:
+            return _bump_integrals(u, xp.erf, xp)
+        # Calibration repeats each control for every parameter value, and the other way round.
+        values, place = np.unique(u, return_inverse=True)
+        return _bump_integrals(values, special.erf, np)[place]
 
     def apply(self, coefficients: Any, u: Any, features: Any, xp: Any = np) -> Any:
-        return (features * xp.exp(coefficients @ _log_slopes(self.style, self.waves))).sum(axis=-1)
+        slopes = xp.exp(coefficients @ _log_slopes(self.style, self.waves))
+        return _integrate(features, slopes, xp)
 
 
 class Turned(Monotone):
@@ -85,7 +86,7 @@ class Turned(Monotone):
     def apply(self, coefficients: Any, u: Any, features: Any, xp: Any = np) -> Any:
         basis = _log_slopes(self.style, self.waves)
         slopes = xp.exp(coefficients[:, : len(basis)] @ basis)
-        z = (features * slopes).sum(axis=-1) / slopes[:, INSIDE].mean(axis=-1)
+        z = _integrate(features, slopes, xp) / slopes[:, INSIDE].mean(axis=-1)
         return z + SHIFT_SD * z @ coefficients[:, len(basis) :]
 
 
@@ -139,6 +140,18 @@ class Ridge(Spec):
 
 
 type Layer = Monotone | Turned | Latent | Ridge
+
+
+def _bump_integrals(u: Any, erf: Any, xp: Any) -> Any:
+    near = xp.clip(u, -REACH, 1 + REACH)[..., None]
+    # Far from the runs, the warp goes on at its mean slope.
+    beyond = (u[..., None] - near) / len(CENTRES)
+    return CELL / 2 * erf((near - CENTRES) / (1.3 * CELL)) + beyond
+
+
+def _integrate(features: Any, slopes: Any, xp: Any) -> Any:
+    """(m, d), from the bumps' integrals (m, d, cells) and their heights (d, cells)."""
+    return np.vecdot(features, slopes) if xp is np else (features * slopes).sum(axis=-1)
 
 
 @cache

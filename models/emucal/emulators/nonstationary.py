@@ -21,6 +21,8 @@ GENTLE = Monotone(style="gentle")
 TURNED_RUNS, TURNED_INPUTS = 450, range(2, 16)
 # Unless it is asked for, a plain GP is left stationary below this many runs, and runs an input.
 MIN_RUNS, MIN_RUNS_AN_INPUT = 20, 5
+# With fewer runs an input than this, an uneven nugget is unbounded in the corners.
+UNEVEN_RUNS = 24
 # Ranks are tried when some input's distribution is this far from uniform.
 UNEVEN_DESIGN = 0.15
 # Averaging over a deep layer adds most of what its mode's variance lacks.
@@ -41,7 +43,9 @@ def extend(
     free = spec.kernel is None and "beta" not in spec.priors
     free &= len(u) >= max(MIN_RUNS, MIN_RUNS_AN_INPUT * u.shape[1])
     warp = (free or isinstance(spec, DeepGP)) if spec.warp is None else spec.warp
-    uneven = free if spec.uneven_noise is None else spec.uneven_noise
+    uneven = spec.uneven_noise
+    if uneven is None:
+        uneven = free and len(u) * base.form.count >= UNEVEN_RUNS * u.shape[1]
     linear = free and spec.mean is None
     if not (warp or linear or (uneven and base.form.nugget)):
         return base
@@ -124,6 +128,9 @@ def _finalists(
         kernels, nuggets = [plain.kernel], [plain.nugget]
         if not spec.kernel and plain.kernel != names[0]:
             kernels.append(names[names.index(plain.kernel) - 1])
+        if not spec.kernel and weights.shape[1] == 1 and not plain.pinned(u):
+            # Over a loose warp the smoothest kernel is overconfident, and predicts no better.
+            kernels = [kernel for kernel in kernels if kernel != names[0]] or [names[1]]
     found = []
     for nugget in nuggets:
         trials = [try_form(plain.but(kernel=k, nugget=nugget), u, weights, base) for k in kernels]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -22,11 +23,8 @@ type Values = Mapping[str, Any]
 # Hyperparameters are learned from at most this many runs, by the exact likelihood or by
 # Vecchia's. Predictions use them all.
 FIT_RUNS, VECCHIA_RUNS = 1000, 4096
-
-
-# The variance that a held warp's own error adds, relative to that of one function given the warp.
-# It is what 95% intervals needed on the standard test functions.
-WARP_DOUBT = 2.0
+# So many runs for each of its coefficients leave a gentle warp little freedom.
+PINNING_RUNS = 10
 
 
 class Approximation(Spec):
@@ -82,11 +80,10 @@ class Form(Spec):
             return self.but(layer=self.layer.ranked(u))
         return self
 
-    def hold(self, mode: Values) -> Form:
-        """With its warp fixed at ``mode``, which makes both steps several times quicker."""
-        held = tuple(map(tuple, mode[self.layer_variable].tolist()))
-        doubt = WARP_DOUBT / self.count if self.held is None else 0.0
-        return self.but(held=held, widen=self.widen * (1 + doubt))
+    def pinned(self, u: np.ndarray) -> bool:
+        """Whether the runs at ``u`` are many for the coefficients of its layer."""
+        coefficients = math.prod(self.layer.shape(u.shape[1])) if self.layer else 0
+        return len(u) * self.count >= PINNING_RUNS * coefficients
 
     def fitted_rows(self, u: np.ndarray) -> np.ndarray:
         """The runs that Step A's likelihood sees, in its order."""

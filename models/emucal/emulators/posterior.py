@@ -9,11 +9,12 @@ from scipy.spatial.distance import cdist
 from emucal.emulators.layers import Latent
 from emucal.emulators.plan import FIT_RUNS, Form, Values, typical
 from emucal.emulators.specs import Sampler
-from emucal.emulators.step_a import precision_posterior, starting_points, step_a_density
+from emucal.emulators.step_a import posterior_mode, precision_posterior
 from emucal.folds import some_rows
+from emucal.sampling.coordinates import Coordinates
 from emucal.sampling.density import Density
 from emucal.sampling.elliptical import sample_elliptical
-from emucal.sampling.laplace import covariance_root, find_mode
+from emucal.sampling.laplace import covariance_root
 from emucal.sampling.nuts import sample_nuts
 
 PROBES = 24
@@ -42,24 +43,6 @@ class ProcessDraws(NamedTuple):
         return typical(flat, self.representative)
 
 
-def hold_warp(
-    form: Form, u: np.ndarray, weights: np.ndarray, start: Values | None
-) -> tuple[Form, Values]:
-    """``form`` with its warp fixed at the posterior mode, and that mode, unconstrained."""
-    rows = form.fitted_rows(u)
-    density, mode = _peak(form.but(held=None), u[rows], weights[rows], start)
-    peak = density.unpack(mode)
-    return form.hold(peak), peak
-
-
-def _peak(
-    form: Form, u: np.ndarray, weights: np.ndarray, start: Values | None
-) -> tuple[Density, np.ndarray]:
-    density = step_a_density(form, u, weights)
-    starts = [start] if start else starting_points(form, u)
-    return density, find_mode(density, map(density.pack, starts)).vector
-
-
 def sample_process(
     form: Form,
     u: np.ndarray,
@@ -72,7 +55,7 @@ def sample_process(
     """The posterior of one GP. ``start`` is an unconstrained point near its mode."""
     rows = form.fitted_rows(u)
     fitted = u[rows], weights[rows]
-    density, mode = _peak(form, *fitted, start)
+    density, mode = posterior_mode(form, *fitted, start)
     root = covariance_root(density, mode)
     vectors, statistics = _draw_vectors(form, density, mode, root, sampler, rng, advance)
     values = density.constrain(vectors)
@@ -102,14 +85,13 @@ def _draw_vectors(
         return mode + rng.standard_normal((sampler.chains, sampler.draws, len(mode))) @ root.T, {}
     if isinstance(form.layer, Latent):
         # NUTS does not mix over a layer that can fold.
-        parts = density.unpack(mode).items()
-        mask = {name: np.full(part.shape, name == form.layer_variable) for name, part in parts}
         options = sampler.model_dump(exclude={"method", "target_accept"})
-        return sample_elliptical(
-            density, mode, root, density.pack(mask) > 0, **options, rng=rng, advance=advance
-        )
+        layer = density.mask([form.layer_variable])
+        return sample_elliptical(density, mode, root, layer, **options, rng=rng, advance=advance)
+    scales = density.mask(["beta", "nugget", "precision"])
+    coordinates = Coordinates.around(density, mode, root, scales)
     options = sampler.model_dump(exclude={"method"})
-    return sample_nuts(density, mode, root, **options, rng=rng, advance=advance)
+    return sample_nuts(density, coordinates, **options, rng=rng, advance=advance)
 
 
 def _for_each_draw(

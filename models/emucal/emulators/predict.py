@@ -154,9 +154,10 @@ def mixtures(
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         means, variances = np.empty((2, len(indices), len(x[rows]), width))
+        features = emulator.features(x[rows])
         for k, index in enumerate(indices):
             draw = _restrict(emulator.draw(index), places)
-            state = draw.state(x[rows], noise=noise)
+            state = draw.state(x[rows], noise=noise, features=features)
             means[k], variances[k] = draw.mean(state), draw.variance(state)
         known = _known(emulator, x[rows], places)
         exact = ~np.isnan(known)

@@ -123,10 +123,10 @@ class Sampler(Spec):
 
     def resolve(self, runs: int, processes: int, *, flexible: bool = False) -> Sampler:
         """Fill in the defaults. The cost is a formula, so that a seed fixes the result."""
-        alone = 1000 if runs <= 20 else 250 if flexible else 500
-        if runs <= 5:
+        alone = 250 if flexible or runs > 150 else 500
+        if runs <= 20:
             # The posterior is then so broad that the medians' own error would show in case 2.
-            alone = 3000
+            alone = 3000 if runs <= 5 else 1000
         draws = self.draws or (250 if processes > 1 else alone)
         gradient = 1e-4 + 2e-8 * runs**2 + 3e-11 * runs**3
         seconds = (15 if flexible else 9) * gradient * (draws + self.tune) * self.chains * processes

@@ -16,6 +16,7 @@ from emucal.gp.vecchia import Vecchia
 from emucal.priors import as_prior
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.graphs import WithGradient
+from emucal.sampling.laplace import find_mode
 
 # Shapes below one put mass near zero, where an inert input and an absent nugget belong.
 BETA_SHAPE = 0.5
@@ -127,3 +128,12 @@ def step_a_density(form: Form, u: np.ndarray, weights: np.ndarray) -> Density:
         # Holding the form keeps those identities from being reused.
         _compiled[key] = Compiled(step_a_model(form, u, weights)), form
     return Density(_compiled[key][0], model_data(form, u, weights), starting_points(form, u)[0])
+
+
+def posterior_mode(
+    form: Form, u: np.ndarray, weights: np.ndarray, start: Values | None
+) -> tuple[Density, np.ndarray]:
+    """The model's density, and its highest point. ``start`` is unconstrained, and near that."""
+    density = step_a_density(form, u, weights)
+    starts = [start] if start else starting_points(form, u)
+    return density, find_mode(density, map(density.pack, starts)).vector

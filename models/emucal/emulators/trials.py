@@ -8,11 +8,11 @@ from emucal.emulators import basis
 from emucal.emulators.layers import Ridge
 from emucal.emulators.plan import Form, Values, effective_count
 from emucal.emulators.step_a import starting_points, step_a_density
+from emucal.emulators.warp_error import spread_of
 from emucal.folds import folds, some_rows
 from emucal.gp.exact import JITTER, Exact
 from emucal.gp.kernels import Kernel
-from emucal.sampling.density import Density
-from emucal.sampling.laplace import STEP, covariance_root, find_mode
+from emucal.sampling.laplace import find_mode
 from emucal.scores import normal_crps
 
 # Candidates are fitted to at most this many runs, and scored on at most the second number.
@@ -22,7 +22,6 @@ FOLDS = 8
 SPARE_RUNS = 150
 # The degrees of freedom of the Student t that keeps a few wild errors from deciding a score.
 TAILS = 4
-DIRECTIONS = 12
 # Scatter above this share of the outputs' sd is more than rounding.
 VISIBLE_NOISE = 1e-3
 
@@ -142,24 +141,13 @@ def _fold(trial: Trial, u: np.ndarray, weights: np.ndarray, held: np.ndarray) ->
     mode = find_mode(density, starts, steps=40 if blank else 15).vector
     found = _score(form, density.constrain(mode), u, weights, ~held)
     if blank:
-        found[1] += _spread_of_means(form, density, mode, u, weights)
+        features = form.features(u)
+
+        def errors(values: Values) -> np.ndarray:
+            return form.condition(values, u, weights, features).leave_one_out()[0]
+
+        found[1] += spread_of(errors, density, mode)
     return found[:, held]
-
-
-def _spread_of_means(
-    form: Form, density: Density, mode: np.ndarray, u: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """(n,) the variance that a warp's own uncertainty adds to predictions, to first order."""
-    features = form.features(u)
-
-    def errors(vector: np.ndarray) -> np.ndarray:
-        return form.condition(density.constrain(vector), u, weights, features).leave_one_out()[0]
-
-    # Random directions stand in for all axes of the Laplace approximation.
-    normals = np.random.default_rng(0).standard_normal((DIRECTIONS, len(mode)))
-    steps, centre = STEP * normals @ covariance_root(density, mode).T, errors(mode)
-    slopes = np.array([errors(mode + step) - centre for step in steps]) / STEP
-    return (slopes**2).sum(axis=2).mean(axis=0)
 
 
 def _score(

@@ -23,6 +23,8 @@ NAMED = {
 }
 # Beyond this order the Bessel function overflows, and the kernel is squared exponential anyway.
 MAX_ORDER = 20
+# With more pairs of points than this in each member, a batch is quicker one member at a time.
+LOOP_PAIRS = 1000
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,12 @@ class Kernel:
         return 2.0 if self.family == "matern" else self.order
 
     def __call__(self, a: Any, b: Any, beta: Any, xp: Any = np) -> Any:
-        """Correlations (..., m, n) between the points ``a`` (..., m, d) and ``b`` (..., n, d)."""
+        """Correlations (..., m, n) between the points ``a`` (..., m, d) and ``b`` (..., n, d).
+
+        A batch whose members all give the same matrix may come back with length one.
+        """
+        if xp is np:
+            a, b = _first_if_shifted(a, b)
         return self.profile(self.distance(a, b, beta, xp), xp)
 
     def distance(self, a: Any, b: Any, beta: Any, xp: Any = np) -> Any:
@@ -72,6 +79,8 @@ class Kernel:
             return (beta * abs(a[..., :, None, :] - b[..., None, :, :]) ** self.power).sum(-1)
         if self.power == 2 and a.ndim == b.ndim == 2:
             return cdist(a * np.sqrt(beta), b * np.sqrt(beta), "sqeuclidean")
+        if a.ndim == b.ndim == 3 and len(a) == len(b) and a.shape[1] * b.shape[1] > LOOP_PAIRS:
+            return np.array([self.distance(*pair, beta) for pair in zip(a, b, strict=True)])
         return sum(
             weight * np.abs(a[..., :, None, k] - b[..., None, :, k]) ** self.power
             for k, weight in enumerate(beta)
@@ -122,6 +131,23 @@ class Kernel:
                 size = np.where(gap == 0, 1.0, np.abs(gap))
                 pull[:, k] = (by_distance * gap * size ** (self.power - 2)).sum(axis=1)
         return 2 * self.power * beta * pull, 2 * (z * pull).sum(axis=0)
+
+
+def coincide(a: Any, b: Any, xp: Any = np) -> Any:
+    """The mask (..., m, n) of the pairs of points that are equal; see :meth:`Kernel.__call__`."""
+    if xp is np:
+        a, b = _first_if_shifted(a, b)
+    return Kernel.named("squared_exponential").distance(a, b, xp.ones(a.shape[-1]), xp) <= 0
+
+
+def _first_if_shifted(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One member for a whole batch (B, m, d) of points paired with themselves, if that suffices.
+
+    In calibration the members differ by their parameters, which move all their points alike.
+    """
+    if a is b and a.ndim == 3 and np.ptp(a - a[:, :1], axis=0).max(initial=0.0) < 1e-14:
+        return a[:1], a[:1]
+    return a, b
 
 
 def _matern(order: float, s: Any, xp: Any) -> Any:

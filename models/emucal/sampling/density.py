@@ -1,6 +1,6 @@
 """A PyMC model's log density and gradient, compiled once for data of any size."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,11 @@ class Density:
 
     def unpack(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(self._compiled.free, self._split(vector), strict=True))
+
+    def mask(self, names: Collection[str]) -> np.ndarray:
+        """Which entries of a vector belong to the variables ``names``."""
+        sizes = [part.stop - part.start for part in self._parts]
+        return np.repeat([name in names for name in self._compiled.free], sizes)
 
     def _split(self, vector: np.ndarray) -> list[np.ndarray]:
         pairs = zip(self._parts, self._shapes, strict=True)

@@ -1,12 +1,14 @@
-"""NUTS by nutpie, in coordinates whitened by the Laplace approximation."""
+"""NUTS by nutpie, in coordinates that make the posterior nearly a standard normal."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import nutpie
 from nutpie.compiled_pyfunc import from_pyfunc
 
+from emucal.sampling.coordinates import Coordinates
 from emucal.sampling.laplace import LogDensity
 
 STATISTICS = ("diverging", "energy", "n_steps")
@@ -16,8 +18,7 @@ MAX_DEPTH = 6
 
 def sample_nuts(
     density: LogDensity,
-    centre: np.ndarray,
-    root: np.ndarray,
+    coordinates: Coordinates,
     *,
     draws: int,
     tune: int,
@@ -26,25 +27,22 @@ def sample_nuts(
     rng: np.random.Generator,
     advance: Callable[[], None],
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Draws (chains, draws, size) of ``centre + root @ white``, and the sampler's statistics."""
-
-    def logp(white: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = density(centre + root @ white)
-        return value, gradient @ root
+    """Draws (chains, draws, size) of ``density``, and the sampler's statistics."""
+    size = len(coordinates.mode)
 
     def record(white: np.ndarray) -> dict[str, np.ndarray]:
         advance()
-        return {"vector": centre + root @ white}
+        return {"vector": coordinates.restore(white)}
 
     def start(seed: Any) -> np.ndarray:
-        return np.random.default_rng(seed).uniform(-1, 1, len(centre))
+        return np.random.default_rng(seed).uniform(-1, 1, size)
 
     model = from_pyfunc(
-        len(centre),
-        lambda: logp,
+        size,
+        lambda: partial(coordinates.pull_back, density),
         lambda *_: record,
         [np.dtype(float)],
-        [centre.shape],
+        [(size,)],
         ["vector"],
         make_initial_point_fn=start,
     )
