@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 from emucal.errors import InputError
-from emucal.tables import iter_tables, read_table, sources, table, write_csv
+from emucal.tables import files, iter_tables, read_table, table, write_csv
 
 VALUES = [[0.5, -1.25], [2.0, 1234.5]]
 FRAME = pd.DataFrame(VALUES, columns=["a", "y"])
@@ -170,7 +170,7 @@ def test_limits_bind_whole_tables_but_not_chunked_ones(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "MAX_CELLS", 50)
     with pytest.raises(InputError, match="limit of 50 cells"):
         read(tmp_path, gzip.compress(text.encode()), "t.csv.gz")
-    monkeypatch.setattr(sources, "MAX_BYTES", 100)
+    monkeypatch.setattr(files, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="limit is 100"):
         read(tmp_path, text)
     assert sum(map(len, iter_tables(tmp_path / "t.csv", rows=20))) == 100

@@ -18,6 +18,7 @@ from emucal.emulators.specs import GP, PCAGP, DeepGP, Sampler
 from emucal.errors import InputError
 from emucal.priors import PriorLike
 from emucal.spec import Spec
+from emucal.tables.files import check_file
 
 MAX_BYTES = 1_000_000
 MODELS = {"gp": GP, "pca": PCAGP, "deep": DeepGP}
@@ -176,15 +177,16 @@ class Study(Spec):
     @classmethod
     def _tables_have_names(cls, given: dict[str, Any]) -> dict[str, Any]:
         for stage in ("validation", "calibration"):
-            for key, value in given[stage].items() if isinstance(given.get(stage), dict) else ():
+            if not isinstance(tables := given.get(stage), dict):
+                continue
+            for key, value in tables.items():
                 if not isinstance(value, dict):
                     raise InputError(f"{stage}.{key} belongs in a table [{stage}.NAME]")
         return given
 
 
 def read_study(path: Path) -> Study:
-    if not path.is_file():
-        raise InputError(f"{path}: {'is a folder' if path.is_dir() else 'no such file'}")
+    check_file(path)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a study file may hold at most {MAX_BYTES:,} bytes")
     try:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from emucal.errors import InputError
 from emucal.tables.cells import parse_cells
-from emucal.tables.table import Table, check_size, quoted
+from emucal.tables.table import PANDAS_INDEX, Table, check_size, quoted
 
 
 def as_array(source: Any, where: str) -> np.ndarray:
@@ -49,13 +49,13 @@ def mapping_table(source: Mapping[Any, Any], where: str) -> Table:
 
 def frame_table(frame: pd.DataFrame, where: str) -> Table:
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    names = [name for name in frame.columns if name != "Unnamed: 0"]
+    names = [name for name in frame.columns if name != PANDAS_INDEX]
     columns = [frame.index.get_level_values(name).to_numpy() for name in index]
     # Nullable integers would pass through floats, which long identifiers do not survive.
     columns += [
         column.to_numpy(dtype=None if isinstance(column.dtype, np.dtype) else object)
         for name, column in frame.items()
-        if name != "Unnamed: 0"
+        if name != PANDAS_INDEX
     ]
     return _table([*index, *names], columns, where, len(index))
 

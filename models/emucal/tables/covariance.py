@@ -21,29 +21,28 @@ def read_covariance(source: Source, n: int) -> np.ndarray:
         array = np.atleast_2d(as_array(source, "the covariance"))
         table = array_table(array, [str(k) for k in range(array.shape[1])], "the covariance")
     columns = [column for column in table.columns if column not in table.index]
-    # A header of 0, 1, 2, ..., as pandas writes by default, looks like a row of the matrix.
-    counts = len(table) == n + 1 and any(
-        np.array_equal(table.values[0, -n:], np.arange(n) + first) for first in (0, 1)
-    )
-    if len(columns) == n + 1 and len(table) - counts == n:
-        labels, bad = (part[int(counts) :] for part in table.lenient(columns[0]))
-        if bad.all() or (np.diff(labels) == 1).all():
+    skip = 1 if len(table) == n + 1 and _counts(table.values[0, -n:]) else 0
+    if len(columns) == n + 1 and len(table) - skip == n:
+        labels, bad = table.lenient(columns[0])
+        if bad[skip:].all() or (np.diff(labels[skip:]) == 1).all():
             columns = columns[1:]
-    if (len(table) - counts, len(columns)) != (n, n):
+    if (len(table) - skip, len(columns)) != (n, n):
         raise InputError(
             f"{table.where}: expected a {n} x {n} matrix, one row and column for each observed "
             f"value, got {len(table)} x {len(columns)}"
         )
-    matrix = table.matrix(columns, complete=True)[int(counts) :]
+    matrix = table.matrix(columns, complete=True)[skip:]
     variance = np.diag(matrix)
-    for k in np.flatnonzero(variance <= 0)[:1]:
-        place = table.place(k + counts, columns[k])
+    if (variance <= 0).any():
+        k = int(np.argmax(variance <= 0))
+        place = table.place(k + skip, columns[k])
         raise InputError(f"{place}: a variance must be positive, got {variance[k]:g}")
     scale = np.sqrt(variance)
     correlation = matrix / scale / scale[:, None]
-    for i, j in np.argwhere(np.abs(correlation - correlation.T) > 1e-6)[:1]:
+    if (uneven := np.abs(correlation - correlation.T) > 1e-6).any():
+        i, j = np.argwhere(uneven)[0]
         raise InputError(
-            f"{table.place(i + counts, columns[j])}: the covariance is not symmetric: "
+            f"{table.place(i + skip, columns[j])}: the covariance is not symmetric: "
             f"{matrix[i, j]:.10g} here, {matrix[j, i]:.10g} across the diagonal"
         )
     try:
@@ -51,3 +50,8 @@ def read_covariance(source: Source, n: int) -> np.ndarray:
     except np.linalg.LinAlgError as error:
         raise InputError(f"{table.where}: the covariance is not positive definite") from error
     return (matrix + matrix.T) / 2
+
+
+def _counts(row: np.ndarray) -> bool:
+    """Whether a row is a header of 0, 1, 2, ..., as pandas writes by default, or 1, 2, 3, ..."""
+    return row[0] in (0, 1) and bool((np.diff(row) == 1).all())

@@ -160,7 +160,9 @@ class Observations:
 
     def to_dataset(self) -> xr.Dataset:
         """The form in which results store their observations."""
-        names = ["output", "value", "sd", "row"] + ["position"] * (self.position is not None)
+        names = ["output", "value", "sd", "row"]
+        if self.position is not None:
+            names.append("position")
         stored = xr.Dataset({name: ("observation", getattr(self, name)) for name in names})
         if self.controls:
             settings = np.column_stack(list(self.controls.values()))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,9 +58,7 @@ def read_observations(
         if as_names(ignore) or rename:
             raise InputError("these observations are already read; they have no columns to change")
         sd = _fill_noise(source.sd, source.output, noise_sd, runs, "the given observations")
-        return Observations(
-            source.controls, source.output, source.position, source.value, sd, source.row
-        )
+        return replace(source, sd=sd)
     table = read_table(source)
     columns = _interpret(table, runs, as_names(ignore), rename or {})
     outputs = runs.outputs.columns
@@ -179,7 +177,8 @@ def _positions(
         position = np.where(bare[k], given, position)
     ends = {name: runs.outputs.grid(name)[[0, -1]] for name in runs.outputs.names}
     low, high = np.array([ends[meaning.name] for meaning in measured])[k].T
-    for entry in np.flatnonzero((position < low) | (position > high))[:1]:
+    if (outside := (position < low) | (position > high)).any():
+        entry = outside.argmax()
         meaning = measured[k[entry]]
         raise InputError(
             f"{table.place(row[entry], columns[meaning])}: {coordinate} = {position[entry]:.10g} "
@@ -202,7 +201,8 @@ def _known_noise(
                 continue
             unused.discard(noise)
             sd[:, k] = np.where(np.isnan(sd[:, k]), table.numbers(columns[noise]), sd[:, k])
-            for row in np.flatnonzero(filled[:, k] & (sd[:, k] <= 0))[:1]:
+            if (wrong := filled[:, k] & (sd[:, k] <= 0)).any():
+                row = int(wrong.argmax())
                 raise InputError(
                     f"{table.place(row, columns[noise])}: a noise sd must be positive, got "
                     f"{sd[row, k]:g}; leave the cell empty if it is unknown"

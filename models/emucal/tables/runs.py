@@ -104,19 +104,7 @@ def assemble(
     """Every run of the two tables, which may be one and the same, failed runs included."""
     named = [*(inputs or []), *(outputs or []), *ignore, *([coordinate] if coordinate else [])]
     if inputs is None:
-        if second is first:
-            raise InputError(
-                f"{first.where}: say which columns are inputs, with inputs= (--inputs); "
-                f"it has {listed(first.columns)}"
-            )
-        shared_axis = [coordinate] if coordinate and second.find(coordinate) else []
-        skipped = {*first.match([*ignore, *shared_axis]).values(), *first.index}
-        inputs = [column for column in first.columns if column not in skipped]
-        if labels := [name for name in run_labels(first, second) if name in inputs]:
-            raise InputError(
-                f"{first.where}: {listed(labels)} seems to number the runs; name it in ignore= "
-                "(--ignore) or, if it is an input, list the inputs"
-            )
+        inputs = _default_inputs(first, second, coordinate, ignore)
     _check_names(inputs, outputs or [], coordinate)
     input_columns = first.require(inputs, named)
     x = first.matrix(input_columns, complete=True)
@@ -139,8 +127,7 @@ def assemble(
     if not columns:
         raise InputError(f"{second.where}: no column is left to be an output")
     _check_names(inputs, described.names, coordinate)
-    markers = [] if failed is None else [failed] if np.isscalar(failed) else failed
-    y = second.matrix(columns, markers=list(markers), advice=_BAD_OUTPUT)  # type: ignore[arg-type]
+    y = second.matrix(columns, markers=_markers(failed), advice=_BAD_OUTPUT)
 
     if coordinate and along:
         # A second table's key, or a Dataset's other dimensions, tell repeats of a setting apart.
@@ -158,6 +145,34 @@ def assemble(
     rows = np.concatenate([rows, absent])
     order = np.argsort(rows, kind="stable")
     return Runs(tuple(inputs), x[rows[order]], described, y[order])
+
+
+def _default_inputs(
+    first: Table, second: Table, coordinate: str | None, ignore: Sequence[str]
+) -> list[str]:
+    """With a table of their own, the inputs are all of its columns."""
+    if second is first:
+        raise InputError(
+            f"{first.where}: say which columns are inputs, with inputs= (--inputs); "
+            f"it has {listed(first.columns)}"
+        )
+    shared_axis = [coordinate] if coordinate and second.find(coordinate) else []
+    skipped = {*first.match([*ignore, *shared_axis]).values(), *first.index}
+    inputs = [column for column in first.columns if column not in skipped]
+    if labels := [name for name in run_labels(first, second) if name in inputs]:
+        raise InputError(
+            f"{first.where}: {listed(labels)} seems to number the runs; name it in ignore= "
+            "(--ignore) or, if it is an input, list the inputs"
+        )
+    return inputs
+
+
+def _markers(failed: Markers) -> list[str | float]:
+    if failed is None:
+        return []
+    return (
+        list(failed) if isinstance(failed, Iterable) and not isinstance(failed, str) else [failed]
+    )
 
 
 def _repeats(x: np.ndarray) -> bool:

@@ -1,19 +1,22 @@
 """A table of named columns, whatever it was read from, that can point at its own cells."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from emucal.errors import InputError
 
-MAX_BYTES = 2_000_000_000
 MAX_CELLS = 100_000_000
 MAX_COLUMNS = 200_000
+# What pandas calls the index of a table that it has written and read back.
+PANDAS_INDEX = "Unnamed: 0"
 
 _GAPS = re.compile(r"[\s_-]+")
 
@@ -137,6 +140,24 @@ class Table:
                     f"its columns are {listed(self.columns)}"
                 )
         return [found[name] for name in names]
+
+    def chunks(self, rows: int | None) -> Iterator[Table]:
+        """The table in parts of at most ``rows`` rows, or whole."""
+        if rows is None or len(self) <= rows:
+            yield self
+            return
+        written = cache(self.written)
+
+        def chunk(part: slice) -> Table:
+            return replace(
+                self,
+                values=self.values[part],
+                bad=self.bad[part],
+                rows=self.rows[part],
+                written=lambda column: written(column)[part],
+            )
+
+        yield from (chunk(slice(start, start + rows)) for start in range(0, len(self), rows))
 
     def place(self, row: int, column: str | None = None) -> str:
         """The start of a message about the ``row``-th row (from 0) or one of its cells."""
