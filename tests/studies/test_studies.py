@@ -12,7 +12,7 @@ import emucal as ec
 from emucal.cli import main
 from emucal.storage import new_result, settings_of
 from emucal.studies import schema, stages
-from emucal.studies.inputs import read_inputs
+from emucal.studies.data import read_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
 
@@ -232,5 +232,5 @@ def test_a_study_offers_every_option_of_the_functions(function, table, elsewhere
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_a_shipped_study_is_valid(path):
-    runs = read_inputs(schema.read_study(path), path.parent).emulator.data["runs"]
+    runs = read_data(schema.read_study(path), path.parent).emulator.arguments["runs"]
     assert len(runs) == 108 if "isochrones" in path.stem else len(runs) >= 4

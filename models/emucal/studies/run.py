@@ -17,7 +17,7 @@ from emucal.emulators.fit import emulate
 from emucal.errors import InputError
 from emucal.spec import Spec
 from emucal.storage import atomic, check_writable, save
-from emucal.studies.inputs import Given, Inputs, read_inputs, within
+from emucal.studies.data import Given, StudyData, read_data, within
 from emucal.studies.schema import Report, Study, read_study
 from emucal.studies.stages import Stage, Store
 
@@ -48,12 +48,12 @@ def run_study(
     """
     path = Path(study)
     spec = read_study(path)
-    inputs = read_inputs(spec, path.parent)
+    data = read_data(spec, path.parent)
     folder = Path(f"{path.stem}-results" if folder is None else folder)
-    _check_folder(folder, spec, inputs, path)
+    _check_folder(folder, spec, data, path)
     store = Store(folder / "stages", say)
     store.folder.mkdir(parents=True, exist_ok=True)
-    stages = _run_stages(spec, inputs, store, progressbar)
+    stages = _run_stages(spec, data, store, progressbar)
     checks = [stages[f"validation-{name}"] for name in spec.validation]
     pages = {
         page: _report(store, page, [stages[subject], *checks], spec.report)
@@ -67,7 +67,7 @@ def run_study(
     record = {
         "seed": spec.seed,
         "versions": json.loads(stages["emulator"].result.attrs["versions"]),
-        "sha256": inputs.checksums,
+        "sha256": data.checksums,
         "results": {name: f"stages/{stored.name}" for name, stored in files.items()},
         "study": spec.model_dump(),
     }
@@ -84,12 +84,12 @@ def _pages(spec: Study) -> dict[str, str]:
     return dict(zip(pages, subjects, strict=True))
 
 
-def _check_folder(folder: Path, spec: Study, inputs: Inputs, study: Path) -> None:
+def _check_folder(folder: Path, spec: Study, data: StudyData, study: Path) -> None:
     if not folder.exists():
         return
     if not folder.is_dir():
         raise InputError(f"{folder}: is a file; give a folder for the results")
-    sources = {(study.parent / name).resolve() for name in (study.name, *inputs.checksums)}
+    sources = {(study.parent / name).resolve() for name in (study.name, *data.checksums)}
     results = [f"validation-{name}.nc" for name in spec.validation]
     results += [f"calibration-{name}.nc" for name in spec.calibration]
     for name in ("study.json", "emulator.nc", *results, *_pages(spec)):
@@ -98,7 +98,7 @@ def _check_folder(folder: Path, spec: Study, inputs: Inputs, study: Path) -> Non
             raise InputError(f"{folder / name}: is also an input; choose another results folder")
 
 
-def _run_stages(spec: Study, inputs: Inputs, store: Store, progressbar: bool) -> dict[str, Stage]:
+def _run_stages(spec: Study, data: StudyData, store: Store, progressbar: bool) -> dict[str, Stage]:
     sampling: dict[str, Any] = {"random_seed": spec.seed, "progressbar": progressbar}
 
     def recipe(stage: str, settings: Spec, given: Given, **more: Any) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def _run_stages(spec: Study, inputs: Inputs, store: Store, progressbar: bool) ->
         return {
             "stage": stage,
             "settings": settings.model_dump(exclude={"cases", "truth"}),
-            "sha256": inputs.emulator.checksums | given.checksums,
+            "sha256": data.emulator.checksums | given.checksums,
             "seed": spec.seed,
             **more,
         }
@@ -114,21 +114,22 @@ def _run_stages(spec: Study, inputs: Inputs, store: Store, progressbar: bool) ->
     with within("emulator"):
         fit = store.result(
             "emulator",
-            recipe("emulator", spec.emulator, inputs.emulator, runs=spec.runs.model_dump()),
-            partial(emulate, **inputs.emulator.data, **dict(spec.emulator), **sampling),
+            recipe("emulator", spec.emulator, data.emulator, runs=spec.runs.model_dump()),
+            partial(emulate, **data.emulator.arguments, **dict(spec.emulator), **sampling),
         )
     stages, after = {"emulator": fit}, fit.path.name
     for name, check in spec.validation.items():
-        given = inputs.validation[name]
+        given = data.validation[name]
         with within(f"validation.{name}"):
             stages[f"validation-{name}"] = store.result(
                 f"validation {name}",
                 recipe("validation", check, given, after=after),
-                partial(validate, fit.result, **dict(check) | given.data, **sampling),
+                partial(validate, fit.result, **dict(check) | given.arguments, **sampling),
             )
     for name, own in spec.calibration.items():
-        given = inputs.calibration[name]
-        options = {key: value for key, value in own if key not in ("cases", "truth")} | given.data
+        given = data.calibration[name]
+        options = {key: value for key, value in own if key not in ("cases", "truth")}
+        options |= given.arguments
         with within(f"calibration.{name}"):
             cases = [
                 store.result(

@@ -21,12 +21,12 @@ from emucal.tables import Runs, read_covariance, read_like, read_observations, r
 class Given(NamedTuple):
     """The data that one stage takes, as keyword arguments, and each of its files' SHA-256."""
 
-    data: dict[str, Any]
+    arguments: dict[str, Any]
     checksums: dict[str, str]
 
 
 @dataclass(frozen=True)
-class Inputs:
+class StudyData:
     emulator: Given
     validation: dict[str, Given]
     calibration: dict[str, Given]
@@ -71,13 +71,13 @@ def within(table: str) -> Iterator[None]:
         raise InputError(f"[{table}] {error}") from None
 
 
-def read_inputs(study: Study, folder: Path) -> Inputs:
+def read_data(study: Study, folder: Path) -> StudyData:
     with within("runs"):
         files = _Files(folder)
         runs = _runs(study.runs, files)
     with within("emulator"):
         scaling = Scaling.of(runs, scale=True, log=tuple(study.emulator.log))
-    found = Inputs(Given({"runs": runs}, files.checksums), {}, {})
+    found = StudyData(Given({"runs": runs}, files.checksums), {}, {})
     for name, validation in study.validation.items():
         with within(f"validation.{name}"):
             found.validation[name] = _validation(validation, runs, scaling, _Files(folder))
