@@ -7,6 +7,7 @@ from emucal.emulators.many_runs import EXACT_RUNS
 
 # Defaults aim at about this many seconds, and arrays at about this many numbers.
 SECONDS, NUMBERS = 20, 4_000_000
+MAX_SAMPLES = 2**17
 
 
 def affordable(emulator: Emulator, points: int) -> float:

@@ -5,11 +5,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from emucal.analysis.box import Bounds, Box, check_count, ranges, sobol_points
-from emucal.analysis.effort import affordable, held_per_point, pieces, some_draws
+from emucal.analysis.effort import MAX_SAMPLES, affordable, held_per_point, pieces, some_draws
 from emucal.analysis.implausibility import implausibility
 from emucal.calibration.calibrate import read_problem
 from emucal.calibration.problem import Problem, common_range
@@ -24,7 +25,8 @@ from emucal.tables.observations import NoiseSd
 SINGLE_THRESHOLD = 3.0
 # The search keeps this share of its points at each level, and moves their copies so many times.
 KEPT, MOVES, MAX_LEVELS = 0.2, 6, 40
-MAX_SAMPLES = 2**17
+# A typical search evaluates each of its points this often, mixing so many of Step A's draws.
+EVALUATIONS, FEWEST_DRAWS, MOST_DRAWS = 20, 3, 16
 
 
 def history_match(
@@ -80,10 +82,10 @@ def history_match(
         raise InputError(f"threshold must be a positive number, got {threshold}")
     box, sd = _calibrated_box(problem, bounds), _total_sd(data, discrepancy_sd)
     settings = len(problem.sites.settings)
-    draws = some_draws(emulator, min(max(affordable(emulator, 20 * samples * settings), 3), 16))
-    width = settings * held_per_point(emulator) + len(data) * (
-        len(draws) + emulator.plan.components
-    )
+    most = affordable(emulator, EVALUATIONS * samples * settings)
+    draws = some_draws(emulator, np.clip(most, FEWEST_DRAWS, MOST_DRAWS))
+    per_observation = len(draws) + emulator.plan.components
+    width = settings * held_per_point(emulator) + len(data) * per_observation
 
     def score(unit: np.ndarray) -> np.ndarray:
         found = [np.empty(0)]
@@ -115,6 +117,11 @@ def history_match(
         seed=seed,
         findings=findings,
     )
+
+
+def region_table(result: xr.DataTree) -> pd.DataFrame:
+    """Each input's least and greatest value in the region not ruled out."""
+    return result["region/x"].to_pandas().agg(["min", "max"]).T
 
 
 def search(
@@ -170,8 +177,9 @@ def _total_sd(data: Observations, discrepancy: float | Mapping[str, float]) -> n
     names = data.output.tolist()
     if not isinstance(discrepancy, Mapping):
         discrepancy = dict.fromkeys(names, discrepancy)
+    observed = set(names)
     for name, sd in discrepancy.items():
-        if name not in names:
+        if name not in observed:
             raise InputError(f"discrepancy_sd: {name!r} is not among the observed outputs")
         if not isinstance(sd, Real) or not 0 <= float(sd) < np.inf:
             raise InputError(f"discrepancy_sd must be a number, zero or more; got {sd!r}")

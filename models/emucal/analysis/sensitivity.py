@@ -8,7 +8,7 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from emucal.analysis.box import Bounds, Box, check_count, sobol_points
-from emucal.analysis.effort import affordable, held_per_point, pieces, some_draws
+from emucal.analysis.effort import MAX_SAMPLES, affordable, held_per_point, pieces, some_draws
 from emucal.emulators.emulator import Emulator, emulator_of
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
@@ -20,7 +20,6 @@ from emucal.tables.data import Outputs
 # Monte Carlo error as well: that is how the two are told apart.
 SETS, FUNCTIONS = 8, 3
 ANCHORS = 256
-MAX_SAMPLES = 2**17
 
 
 def sobol(

@@ -23,6 +23,12 @@ Output = Annotated[Path, typer.Option("-o", "--output", help="The file to write.
 Fit = Annotated[Path, typer.Argument(help="The result of `emucal emulate`.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same result.")]
 Ignore = Annotated[list[str] | None, typer.Option(help="Columns to leave out: a,b.")]
+Saved = Annotated[Path | None, typer.Option("-o", "--output", help="Save the result.")]
+Observed = Annotated[list[Path], typer.Argument(help="A table for each experiment.")]
+Rename = Annotated[list[str] | None, typer.Option(help="Rename a column: old=new.")]
+NoiseSd = Annotated[list[str] | None, typer.Option(help="0.25, or by output: B=0.02.")]
+At = Annotated[str | None, typer.Option(help="Positions along the curves: 1.5,2.")]
+Level = Annotated[float, typer.Option(help="The intervals' probability.")]
 Priors = Annotated[
     list[str] | None, typer.Option("--prior", help="Such as 'a=Normal(0.5,0.3)'; repeatable.")
 ]
@@ -54,10 +60,34 @@ def pairs(given: list[str] | None, option: str) -> dict[str, str]:
     return found
 
 
-def check_output(output: Path, *sources: Path | None) -> None:
+def sds(given: list[str] | None, option: str) -> float | dict[str, float] | None:
+    """An option that takes one number for all outputs, or ``output=number`` for each."""
+    try:
+        if given and len(given) == 1 and "=" not in given[0]:
+            return float(given[0])
+        return {name: float(sd) for name, sd in pairs(names(given), option).items()} or None
+    except ValueError:
+        raise InputError(f"{option} takes one number, or output=number; got {given}") from None
+
+
+def read_observed(
+    paths: list[Path], fit: Any, ignore: list[str] | None, rename: list[str] | None
+) -> list[Any]:
+    """Each experiment's observations."""
+    import emucal as ec
+
+    runs, renamed = ec.emulator_of(fit).runs, pairs(rename, "--rename")
+    return [
+        ec.read_observations(path, runs, ignore=names(ignore), rename=renamed) for path in paths
+    ]
+
+
+def check_output(output: Path | None, *sources: Path | None) -> None:
     """Refuse, before any work, a destination that cannot be written or that holds an input."""
     from emucal.storage import check_writable
 
+    if output is None:
+        return
     check_writable(output)
     if any(source and source.resolve() == output.resolve() for source in sources):
         raise InputError(f"{output}: is also an input; writing to it would lose it")
@@ -75,6 +105,14 @@ def show_findings(result: Any) -> None:
     for finding in findings_of(result):
         if finding.ok:
             typer.echo(finding.text)
+
+
+def save_result(result: Any, output: Path | None) -> None:
+    from emucal.storage import save
+
+    if output:
+        save(result, output)
+        typer.echo(f"Wrote {output}")
 
 
 def write_long(found: Any, output: Path) -> None:

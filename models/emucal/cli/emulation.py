@@ -7,15 +7,19 @@ import typer
 from typer import Argument, Option
 
 from emucal.cli.app import (
+    At,
     Fit,
     Ignore,
+    Level,
     Output,
+    Saved,
     Seed,
     app,
     check_output,
     names,
     numbers,
     pairs,
+    save_result,
     show_findings,
     show_table,
     write_long,
@@ -57,7 +61,7 @@ def emulate(
     """Fit an emulator to simulator runs (Step A)."""
     import emucal as ec
     from emucal.emulators.describe import describe
-    from emucal.emulators.specs import PCAGP, as_model, poster, weight_model
+    from emucal.emulators.specs import as_model, poster
 
     check_output(output, runs, results)
     table = ec.read_runs(
@@ -69,19 +73,15 @@ def emulate(
         ignore=names(ignore),
         failed=failed,
     )
-    spec = poster(table, model) if preset else as_model(model, table)
-    gp = weight_model(spec)
-    changes: dict[str, Any] = _given(kernel=kernel, mean=mean, noisy=noisy) | pairs(
-        setting, "--set"
+    spec = _changed(
+        poster(table, model) if preset else as_model(model, table),
+        settings=_given(kernel=kernel, mean=mean, noisy=noisy) | pairs(setting, "--set"),
+        priors=pairs(prior, "--prior"),
+        basis=_given(components=components, shared=shared),
     )
-    changes["priors"] = {**gp.priors, **pairs(prior, "--prior")}  # type: ignore[dict-item]
-    gp = type(gp)(**dict(gp) | changes)
-    basis = _given(components=components, shared=shared)
-    if basis and not isinstance(spec, PCAGP):
-        raise InputError("--components, --shared and --separate need --model pca")
     fit = ec.emulate(
         table,
-        PCAGP(**dict(spec) | basis | _given(weights=gp)) if isinstance(spec, PCAGP) else gp,
+        spec,
         log=names(log),
         random_seed=seed,
         **_given(method=method, draws=draws, tune=tune, chains=chains, target_accept=target_accept),
@@ -90,6 +90,22 @@ def emulate(
     typer.echo(describe(ec.emulator_of(fit)))
     show_findings(fit)
     typer.echo(f"Wrote {output}")
+
+
+def _changed(
+    model: Any, *, settings: dict[str, Any], priors: dict[str, str], basis: dict[str, Any]
+) -> Any:
+    """``model`` with other settings and priors for its GPs, and other settings for its basis."""
+    from emucal.emulators.specs import PCAGP, weight_model
+
+    gp = weight_model(model)
+    changes: dict[str, Any] = {**settings, "priors": {**gp.priors, **priors}}
+    gp = type(gp)(**dict(gp) | changes)
+    if isinstance(model, PCAGP):
+        return PCAGP(**dict(model) | basis | _given(weights=gp))
+    if basis:
+        raise InputError("--components, --shared and --separate need --model pca")
+    return gp
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -101,8 +117,8 @@ def predict(
     fit: Fit,
     new: Annotated[Path, Argument(help="A table of inputs.")],
     output: Output,
-    at: Annotated[str | None, Option(help="Positions along the curves: 1.5,2.")] = None,
-    level: Annotated[float, Option(help="The intervals' probability.")] = 0.95,
+    at: At = None,
+    level: Level = 0.95,
     draws: Annotated[int | None, Option(help="How many of Step A's draws to mix.")] = None,
     noise: Annotated[bool, Option(help="Include a noisy simulator's own scatter.")] = True,
 ) -> None:
@@ -122,15 +138,14 @@ def validate(
     failed: Failed = None,
     exact: Annotated[bool, Option("--exact", help="Refit without each run in turn.")] = False,
     folds: Annotated[int | None, Option(help="Refit without each of this many folds.")] = None,
-    output: Annotated[Path | None, Option("-o", "--output", help="Save the result.")] = None,
+    output: Saved = None,
     seed: Seed = None,
 ) -> None:
     """Score an emulator by leave-one-out, or on a test set."""
     import emucal as ec
     from emucal.tables import read_like
 
-    if output:
-        check_output(output, fit, test, test_outputs)
+    check_output(output, fit, test, test_outputs)
     if (test_outputs or failed) and not test:
         raise InputError("--test-outputs and --failed need --test")
     fitted = ec.load(fit)
@@ -138,5 +153,4 @@ def validate(
     result = ec.validate(fitted, runs, exact=exact, folds=folds, random_seed=seed)
     show_table(ec.score_table(result))
     show_findings(result)
-    if output:
-        ec.save(result, output)
+    save_result(result, output)

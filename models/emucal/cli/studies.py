@@ -21,5 +21,6 @@ def run(
 
     for name, result in ec.run_study(study, folder, say=typer.echo).items():
         if name != "emulator":
+            table = ec.score_table(result) if name.startswith("validation") else ec.summary(result)
             typer.echo(f"\n{name}")
-            show_table((ec.score_table if name.startswith("validation") else ec.summary)(result))
+            show_table(table)

@@ -4,6 +4,7 @@ import arviz_stats
 import pandas as pd
 import xarray as xr
 
+from emucal.analysis.history import region_table
 from emucal.analysis.sensitivity import sobol_table
 from emucal.analysis.validation import score_table
 from emucal.calibration.calibrate import CASES, as_case
@@ -126,6 +127,5 @@ def sensitivity_sections(result: xr.DataTree, units: Units) -> list[Section]:
 
 
 def history_sections(result: xr.DataTree, units: Units) -> list[Section]:
-    table = result["region/x"].to_pandas().agg(["min", "max"]).T
     figures = [("The region not ruled out.", plot_history_match(result))]
-    return [Section("History matching", "", table, figures)]
+    return [Section("History matching", "", region_table(result), figures)]
