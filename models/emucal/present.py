@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import xarray as xr
 
@@ -48,14 +49,15 @@ def report(
         By name, for the axes. Outputs in ``"mag"`` run bright side up.
     """
     check_writable(path)
-    given = [load(r) for r in (results if isinstance(results, list | tuple) else [results])]  # type: ignore[arg-type]
+    several: Sequence[Any] = results if isinstance(results, list | tuple) else [results]
+    given = [load(result) for result in several]
     stages = [result.attrs["stage"] for result in given]
     if not given or not set(stages) <= set(SECTIONS):
         raise InputError(f"expected results of the stages {', '.join(SECTIONS)}; got {stages}")
     fit = next((node for r in given for node in r.subtree if _is_emulator(node)), None)
     shown = [result for result in given if result.attrs["stage"] != "emulator"]
     if VALIDATED & set(stages) and "validation" not in stages:
-        shown.append(assess(emulator_of(fit), None, False, None, settings_of(fit)["seed"], True))
+        shown.append(assess(emulator_of(fit), seed=settings_of(fit)["seed"]))
     if (VALIDATED | {"validation"}) & set(stages):
         shown.append(fit)
     units = {**(units_of(emulator_of(fit).runs) if fit else {}), **(units or {})}
@@ -63,13 +65,19 @@ def report(
     for result in shown:
         module, name = SECTIONS[result.attrs["stage"]].split(":")
         sections += getattr(import_module(f"emucal.{module}"), name)(result, units)
-    versions = json.loads(given[0].attrs["versions"])
-    seeds = [
-        f"{r.attrs['stage']} {s}" for r in shown if (s := settings_of(r).get("seed")) is not None
-    ]
-    footer = f"{', '.join(map(' '.join, versions.items()))}. Seeds: {', '.join(seeds)}."
+    footer = f"{_versions(given[0])}. Seeds: {_seeds(shown)}."
     findings = [finding for result in reversed(shown) for finding in findings_of(result)]
     write_page(path, title or f"emucal: {stages[0]} report", findings, sections, footer)
+
+
+def _versions(result: xr.DataTree) -> str:
+    versions = json.loads(result.attrs["versions"])
+    return ", ".join(f"{package} {version}" for package, version in versions.items())
+
+
+def _seeds(results: list[xr.DataTree]) -> str:
+    seeds = [(result.attrs["stage"], settings_of(result).get("seed")) for result in results]
+    return ", ".join(f"{stage} {seed}" for stage, seed in seeds if seed is not None)
 
 
 def _is_emulator(node: xr.DataTree) -> bool:

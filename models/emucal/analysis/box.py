@@ -39,8 +39,9 @@ class Box:
     def around(cls, emulator: Emulator, bounds: Bounds | None, usual: Bounds | None = None) -> Box:
         """The ``usual`` ranges, by default those of the runs, with ``bounds`` in place of some."""
         usual = ranges(emulator) if usual is None else usual
-        for name in (bounds or {}).keys() - usual.keys():
-            raise InputError(f"cannot bound {name!r}; expected one of {', '.join(usual)}")
+        for name in bounds or {}:
+            if name not in usual:
+                raise InputError(f"cannot bound {name!r}; expected one of {', '.join(usual)}")
         return cls.of({**usual, **(bounds or {})}, emulator.plan.log)
 
     @property

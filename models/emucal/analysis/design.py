@@ -48,8 +48,9 @@ def first_design(
         sequence begins with the shorter one.
     """
     log = (log,) if isinstance(log, str) else tuple(log)
-    for name in set(log) - bounds.keys():
-        raise InputError(f"cannot take the log of {name!r}: no such input")
+    for name in log:
+        if name not in bounds:
+            raise InputError(f"cannot take the log of {name!r}: no such input")
     check_count("count", count, 1, MAX_FIRST)
     box, seed = Box.of(bounds, log), seed_of(random_seed)
     inputs, rng = len(box.free), np.random.default_rng(seed)
@@ -126,23 +127,29 @@ def target_of(result: xr.DataTree, box: Box, rng: np.random.Generator) -> Target
         spread = column_scales(emulator.scaling.outputs(emulator.runs.y), outputs)
         weights = standardise(np.ones((1, len(outputs))), spread) ** 2
         return Target(box.fill(REFERENCES, rng), weights, np.zeros(REFERENCES, dtype=int))
-    problem, stored = problem_of(result), result["observations"]
+    problem = problem_of(result)
     data, sites, values = problem.observations, problem.sites, _plausible(result, problem, rng)
-    sd = stored["total_sd"].values if "total_sd" in stored else data.sd
-    if problem.noise_covariance is not None:
-        sd = np.sqrt(problem.noise_covariance.diagonal())
-    for name, unit in problem.noise_levels:
-        sd = np.where(unit > 0, unit * np.median(values[name]), sd)
-    sd = sd / np.where(np.isin(data.output, emulator.plan.log), np.hypot(data.value, sd), 1.0)
     positions = None if data.position is None else data.position[None]
     if outputs.coordinate in values:
         positions = np.repeat(values[outputs.coordinate][:64, None], len(data), axis=1)
     columns = np.atleast_2d(locate(outputs, data.output, positions).left)
     weights = np.zeros((len(sites.settings), len(outputs)))
-    rows, precision = np.broadcast_arrays(sites.point[problem.site_of], sd**-2.0, columns)[:2]
-    np.add.at(weights, (rows, columns), precision)
+    precision = np.broadcast_to(_noise_sd(result, problem, values) ** -2.0, columns.shape)
+    np.add.at(weights, (sites.point[problem.site_of], columns), precision)
     experiment = np.resize(rng.permutation(len(weights)), REFERENCES)
     return Target(inputs_at(sites, values)[np.arange(REFERENCES), experiment], weights, experiment)
+
+
+def _noise_sd(result: xr.DataTree, problem: Problem, values: dict[str, np.ndarray]) -> np.ndarray:
+    """Each observation's noise, given or inferred, on the scale on which it is emulated."""
+    data, stored = problem.observations, result["observations"]
+    sd = stored["total_sd"].values if "total_sd" in stored else data.sd
+    if problem.noise_covariance is not None:
+        sd = np.sqrt(problem.noise_covariance.diagonal())
+    for name, unit in problem.noise_levels:
+        sd = np.where(unit > 0, unit * np.median(values[name]), sd)
+    logged = np.isin(data.output, problem.emulator.plan.log)
+    return sd / np.where(logged, np.hypot(data.value, sd), 1.0)
 
 
 def _plausible(

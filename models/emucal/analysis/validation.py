@@ -1,5 +1,6 @@
 """How well an emulator predicts runs that it has not seen."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,14 +56,22 @@ def validate(
     DataTree
         ``scores`` overall and ``by_output``, ``by_run`` errors, and every one of ``predictions``.
     """
-    result = assess(emulator_of(fit), test, exact, folds, seed_of(random_seed), progressbar)
+    emulator, seed = emulator_of(fit), seed_of(random_seed)
+    result = assess(emulator, test, exact=exact, folds=folds, seed=seed, progressbar=progressbar)
     warn_of(findings_of(result))
     return result
 
 
 def assess(
-    emulator: Emulator, test: Any, exact: bool, folds: int | None, seed: int, progressbar: bool
+    emulator: Emulator,
+    test: Any = None,
+    *,
+    exact: bool = False,
+    folds: int | None = None,
+    seed: int,
+    progressbar: bool = True,
 ) -> xr.DataTree:
+    """What :func:`validate` returns, without its warning."""
     runs = emulator.runs
     if (test is not None) + exact + (folds is not None) > 1:
         raise InputError("choose one of a test set, exact leave-one-out and folds")
@@ -71,7 +80,8 @@ def assess(
         emulator.scaling.check(runs.x)
         pieces: Pieces = mixtures(emulator, runs.x)
     elif exact or folds is not None or emulator.needs_refit:
-        count = len(runs) if exact else min(DEFAULT_FOLDS, len(runs)) if folds is None else folds
+        usual = len(runs) if exact else min(DEFAULT_FOLDS, len(runs))
+        count = usual if folds is None else folds
         if not 2 <= count <= len(runs):
             raise InputError(f"folds must be between 2 and {len(runs)}, got {count}")
         method = "leave-one-out with refits" if count == len(runs) else f"{count} refitted folds"
@@ -110,7 +120,7 @@ def score_table(result: Result) -> pd.DataFrame:
 def _closed_form(emulator: Emulator) -> Pieces:
     indices = emulator.spread()
     count = int(np.clip(10 * CHUNK / emulator.runs.y.size, 1, LEAVE_ONE_OUT_DRAWS))
-    chosen = indices[:: -(-len(indices) // count)]
+    chosen = indices[:: math.ceil(len(indices) / count)]
     means, variances = zip(*(emulator.draw(index).leave_one_out() for index in chosen), strict=True)
     yield slice(None), Mixture(np.array(means), np.array(variances))
 

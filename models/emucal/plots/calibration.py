@@ -48,6 +48,10 @@ def plot_cases(
     return plot_densities(draws, truth=truth, units=units)
 
 
+def _most_varied(controls: Mapping[str, np.ndarray]) -> str:
+    return max(controls, key=lambda name: len(np.unique(controls[name])))
+
+
 def plot_fit(result: Result, *, units: Units = None) -> Figure:
     """Observations against their posterior predictive distribution, and the residuals."""
     result = load(result, stage="calibration")
@@ -59,7 +63,7 @@ def plot_fit(result: Result, *, units: Units = None) -> Figure:
     if seen.position is not None:
         across, title = seen.position, str(problem.emulator.runs.outputs.coordinate)
     elif len(sites.settings) > 1:
-        title = max(seen.controls, key=lambda name: len(np.unique(seen.controls[name])))
+        title = _most_varied(seen.controls)
         across = seen.controls[title]
     made, [[values, residuals]] = figure(1, 2, size=(5, 3))
     values.errorbar(
@@ -73,10 +77,11 @@ def plot_fit(result: Result, *, units: Units = None) -> Figure:
     series = sites.series_name
     kinds = {(units or {}).get(name, "") for name in series.tolist()}
     what = series[0] if len(set(series)) == 1 else "value"
-    name_axes(values, title, what, {**(units or {}), what: kinds.pop() * (len(kinds) == 0)})
+    shared_unit = kinds.pop() if len(kinds) == 1 else ""
+    name_axes(values, title, what, {**(units or {}), what: shared_unit})
     if title == "observation" and len(seen) <= 16:
         for axis in (values, residuals):
-            axis.set_xticks(across, map(plain, seen.output), rotation=90 * (len(seen) > 6))
+            axis.set_xticks(across, map(plain, seen.output), rotation=90 if len(seen) > 6 else 0)
     return made
 
 
@@ -88,9 +93,7 @@ def plot_system(result: Result, *, units: Units = None) -> Figure:
     result = load(result, stage="calibration")
     problem = problem_of(result)
     seen, coordinate = problem.observations, problem.emulator.runs.outputs.coordinate
-    swept = None
-    if seen.controls and coordinate is None:
-        swept = max(seen.controls, key=lambda name: len(np.unique(seen.controls[name])))
+    swept = _most_varied(seen.controls) if seen.controls and coordinate is None else None
     here, controls = np.ones(len(seen), dtype=bool), {}
     for name, values in seen.controls.items():
         grid = np.linspace(values.min(), values.max(), 60)

@@ -26,8 +26,8 @@ def plot_sobol(result: Result) -> Figure:
         axes = flat[:, None]
     for name, (bars, *lines) in zip(names, axes, strict=True):
         own = indices.sel(output=name)
-        for shift, (kind, label), grey in zip((-0.2, 0.2), KINDS.items(), "47", strict=True):
-            bars.barh(rows + shift, own[kind], 0.38, color=f"0.{grey}5", label=label)
+        for kind, shift, grey in (("first", -0.2, "0.45"), ("total", 0.2, "0.75")):
+            bars.barh(rows + shift, own[kind], 0.38, color=grey, label=KINDS[kind])
             bars.hlines(rows + shift, own[f"{kind}_lower"], own[f"{kind}_upper"], color="black")
         bars.set_yticks(rows, map(plain, own["input"].values))
         bars.set(title=plain(name), xlabel="Share of variance", xlim=(0, 1), ylim=(len(rows), -1))
