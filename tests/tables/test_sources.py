@@ -191,6 +191,14 @@ def test_written_numbers_return_exactly_and_text_stays_text(tmp_path):
     assert found.text("'=name").tolist() == ["'=1+1", "'@x", "-3", "B"]
 
 
+@pytest.mark.parametrize("text", ["plain", 'a "b", c', "two\nlines", "two\rlines"])
+def test_written_tables_return_whatever_their_text_holds(tmp_path, text):
+    columns = {text: [text, None], "n": [2**62 + 1, 2], "v": [np.nan, 0.1], "ok": [True, False]}
+    write_csv(frame := pd.DataFrame(columns), tmp_path / "o.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "o.csv"), frame)
+    assert (b'"' in (tmp_path / "o.csv").read_bytes()) == (text != "plain")
+
+
 def test_no_heavy_package_is_imported():
     heavy = "{'pymc', 'pytensor', 'arviz', 'astropy', 'openpyxl'}"
     code = f"import sys, emucal.tables; assert not {heavy} & set(sys.modules)"

@@ -2,7 +2,7 @@
 
 from emucal.tables.covariance import read_covariance
 from emucal.tables.data import Observations, Outputs, Runs
-from emucal.tables.export import csv_safe, write_csv
+from emucal.tables.export import write_csv
 from emucal.tables.observations import read_observations
 from emucal.tables.queries import read_inputs, read_like
 from emucal.tables.runs import read_runs
@@ -14,7 +14,6 @@ __all__ = [
     "Outputs",
     "Runs",
     "Table",
-    "csv_safe",
     "iter_tables",
     "read_covariance",
     "read_inputs",
