@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
+import xarray as xr
 
 import emucal as ec
+from emucal.analysis import sensitivity
+from emucal.analysis.box import Box
 from emucal.simulators import design, ishigami
 
 QUICK = {"method": "laplace", "draws": 24, "chains": 1, "random_seed": 1}
 SMOOTH = ec.GP(kernel="squared_exponential", nugget=False)
+UNIT_SQUARE = {"a": (0, 1), "b": (0, 1)}
 TIMES = np.array([0.0, 1.0, 2.0, 4.0])
 
 
@@ -60,6 +64,17 @@ def test_monte_carlo_intervals_cover(lines):
         at = ec.sobol(lines, samples=16, level=0.9, random_seed=seed)["along"].sel(t=1.0)
         covered += [(at[f"{k}_lower"] < 0.5) & (at[f"{k}_upper"] > 0.5) for k in ("first", "total")]
     assert 0.7 < np.mean(covered) < 1
+
+
+def test_an_accurate_emulator_keeps_its_precision_with_few_drawn_points(lines, monkeypatch):
+    assert sensitivity._drawn_points(ec.emulator_of(lines), Box.of(UNIT_SQUARE), 2048) == 128
+    quick = ec.sobol(lines, samples=2048, random_seed=1)["along"].to_dataset()
+    monkeypatch.setattr(sensitivity, "TOLERANCE", 1e-20)
+    full = ec.sobol(lines, samples=2048, random_seed=1)["along"].to_dataset()
+    xr.testing.assert_allclose(quick, full, atol=5e-4)
+    # The control: those few points alone are not enough.
+    few = ec.sobol(lines, samples=128, random_seed=1)["along"].to_dataset()
+    assert abs(few["first_upper"] - full["first_upper"]).max() > 5e-4
 
 
 def test_bounds_narrow_or_hold_an_input(lines):

@@ -1,5 +1,6 @@
 """Sobol indices of the simulator, from functions drawn from its emulator."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -20,6 +21,8 @@ from emucal.tables.data import Outputs
 # Monte Carlo error as well: that is how the two are told apart.
 SETS, FUNCTIONS = 8, 3
 ANCHORS = 256
+# Fewer points for the drawn functions may add this much scatter to an index; tables show 0.001.
+TOLERANCE = 5e-4
 
 
 def sobol(
@@ -87,16 +90,42 @@ def sobol(
 def _replicates(
     emulator: Emulator, box: Box, samples: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Partial variances (SETS, FUNCTIONS, 2, inputs, p), and the variances they are parts of."""
+    """Partial variances (SETS, FUNCTIONS + 2, 2, inputs, p), and the variances they are parts of.
+
+    After the drawn functions comes the emulator's mean, on their points and then on the whole set.
+    Both are left at zero if those points are the whole set.
+    """
     inputs, width = len(box.free), len(emulator.runs.outputs)
     indices = rng.permutation(np.array(some_draws(emulator, SETS * FUNCTIONS), dtype=object))
-    found = np.empty((SETS, FUNCTIONS, 2 * inputs + 1, width))
+    drawn_points = _drawn_points(emulator, box, samples)
+
+    def mean(x: np.ndarray) -> np.ndarray:
+        return emulator.median.mean(emulator.median.state(x))
+
+    found = np.zeros((SETS, FUNCTIONS + 2, 2 * inputs + 1, width))
     for group in range(SETS):
         unit, anchors = sobol_points(samples, 2 * inputs, rng), box.fill(ANCHORS, rng)
+        start = unit[:drawn_points]
         for k in range(FUNCTIONS):
             draw = emulator.draw(indices[(group * FUNCTIONS + k) % len(indices)])
-            found[group, k] = _variances(emulator, box, draw.function(anchors, rng), unit)
-    return found[:, :, 1:].reshape(SETS, FUNCTIONS, 2, inputs, width), found[:, :, None, :1]
+            found[group, k] = _variances(emulator, box, draw.function(anchors, rng), start)
+        if len(start) < samples:
+            found[group, FUNCTIONS:] = [_variances(emulator, box, mean, u) for u in (start, unit)]
+    return found[:, :, 1:].reshape(SETS, -1, 2, inputs, width), found[:, :, None, :1]
+
+
+def _drawn_points(emulator: Emulator, box: Box, samples: int) -> int:
+    """How many points of a set a drawn function needs, if the far cheaper mean takes them all.
+
+    The two differ by the emulator's error. On n points, that scatters an index by up to about
+    2 / sqrt(n) times the error's share of the output's sd.
+    """
+    median = emulator.median
+    state = median.state(box.fill(ANCHORS, np.random.default_rng(0)))
+    error, spread = median.variance(state).mean(axis=0), median.mean(state).var(axis=0)
+    needed = 4 * np.max(error / np.where(spread > 0, spread, np.inf)) / TOLERANCE**2
+    points = 2 ** math.ceil(math.log2(max(needed, samples / 32, 128)))
+    return min(points, samples)
 
 
 def _variances(
@@ -128,6 +157,9 @@ def _summarise(
     parts: np.ndarray, variance: np.ndarray, outputs: Outputs, level: float
 ) -> xr.Dataset:
     shares = parts / np.where(variance > 0, variance, np.nan)
+    # The mean is a control variate: the rest of the set would move a drawn function as it does.
+    on_start, on_whole = shares[:, FUNCTIONS], shares[:, FUNCTIONS + 1]
+    shares = shares[:, :FUNCTIONS] + np.nan_to_num(on_whole - on_start)[:, None]
     within = shares.var(axis=1, ddof=1).mean(axis=0)
     between = shares.mean(axis=1).var(axis=0, ddof=1) / SETS
     mean, tail = shares.mean(axis=(0, 1)), (1 + level) / 2
