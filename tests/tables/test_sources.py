@@ -199,6 +199,11 @@ def test_written_tables_return_whatever_their_text_holds(tmp_path, text):
     assert (b'"' in (tmp_path / "o.csv").read_bytes()) == (text != "plain")
 
 
+def test_a_written_table_is_compressed_if_its_name_says_so(tmp_path):
+    write_csv(FRAME, tmp_path / "o.csv.gz")
+    assert gzip.decompress((tmp_path / "o.csv.gz").read_bytes()) == b"a,y\n0.5,-1.25\n2,1234.5\n"
+
+
 def test_no_heavy_package_is_imported():
     heavy = "{'pymc', 'pytensor', 'arviz', 'astropy', 'openpyxl'}"
     code = f"import sys, emucal.tables; assert not {heavy} & set(sys.modules)"

@@ -24,7 +24,7 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         pa.array(column) if column.dtype.kind in "fiu" else _text(column)
         for _, column in frame.items()
     ]
-    with atomic(path) as temporary, temporary.open("wb") as stream:
+    with atomic(path) as temporary, pa.output_stream(temporary) as stream:
         for columns in (header, body):
             # Arrow quotes all text or none.
             texts = (column for column in columns if column.type == pa.large_string())
