@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import emucal as ec
+from emucal.analysis import history
 from emucal.analysis.history import search
 from emucal.analysis.implausibility import _log_distance
 from emucal.simulators import design
@@ -40,6 +41,14 @@ def test_the_emulator_s_error_counts():
     found = ec.predict(fit, box["x"].values).squeeze("output")
     expected = np.abs(found["mean"] - 0.3) / np.hypot(found["sd"], 0.01)
     np.testing.assert_allclose(box["implausibility"], expected, rtol=1e-6)
+
+
+def test_the_median_stands_for_the_draws_only_where_they_agree(plane, monkeypatch):
+    options = {"noise_sd": 0.01, "samples": 512, "random_seed": 1}
+    quick = ec.history_match(plane, {"y": [1]}, **options)["box"]["implausibility"]
+    monkeypatch.setattr(history, "NEGLIGIBLE", -1.0)
+    mixed = ec.history_match(plane, {"y": [1]}, **options)["box"]["implausibility"]
+    assert 0 < abs(quick - mixed).max() < 0.05
 
 
 def test_two_hundred_observations_keep_the_truth(plane):

@@ -27,6 +27,8 @@ SINGLE_THRESHOLD = 3.0
 KEPT, MOVES, MAX_LEVELS = 0.2, 6, 40
 # A typical search evaluates each of its points this often, mixing so many of Step A's draws.
 EVALUATIONS, FEWEST_DRAWS, MOST_DRAWS = 20, 3, 16
+# The median stands for those draws if, at so many points, it moves no implausibility by this much.
+TRIAL_POINTS, NEGLIGIBLE = 256, 0.05
 
 
 def history_match(
@@ -81,21 +83,9 @@ def history_match(
     if not 0 < threshold < np.inf:
         raise InputError(f"threshold must be a positive number, got {threshold}")
     box, sd = _calibrated_box(problem, bounds), _total_sd(data, discrepancy_sd)
-    settings = len(problem.sites.settings)
-    most = affordable(emulator, EVALUATIONS * samples * settings)
-    draws = some_draws(emulator, np.clip(most, FEWEST_DRAWS, MOST_DRAWS))
-    per_observation = len(draws) + emulator.plan.components
-    width = settings * held_per_point(emulator) + len(data) * per_observation
-
-    def score(unit: np.ndarray) -> np.ndarray:
-        found = [np.empty(0)]
-        for piece in pieces(unit, width):
-            values = dict(zip(box.names, box.points(piece).T, strict=True))
-            found.append(np.sort(implausibility(problem, sd, values, draws))[:, -nth])
-        return np.concatenate(found)
-
     rng = np.random.default_rng(seed)
     unit = sobol_points(samples, len(box.free), rng)
+    score = _scorer(problem, box, sd, nth, unit)
     first = score(unit)
     inside, scores, share = search(score, unit, first, threshold, rng)
     kept = scores <= threshold
@@ -117,6 +107,30 @@ def history_match(
         seed=seed,
         findings=findings,
     )
+
+
+def _scorer(
+    problem: Problem, box: Box, sd: np.ndarray, nth: int, start: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """The ``nth`` largest implausibility at points of the unit cube, such as ``start``."""
+    emulator, settings = problem.emulator, len(problem.sites.settings)
+    width = settings * held_per_point(emulator) + len(sd) * emulator.plan.components
+
+    def each(unit: np.ndarray, draws: list[int | None]) -> np.ndarray:
+        values = dict(zip(box.names, box.points(unit).T, strict=True))
+        return implausibility(problem, sd, values, draws)
+
+    most = affordable(emulator, EVALUATIONS * len(start) * settings)
+    draws = some_draws(emulator, np.clip(most, FEWEST_DRAWS, MOST_DRAWS))
+    trial = pieces(start[:TRIAL_POINTS], width)[0]
+    if np.allclose(each(trial, [None]), each(trial, draws), rtol=1e-3, atol=NEGLIGIBLE):
+        draws = [None]
+
+    def score(unit: np.ndarray) -> np.ndarray:
+        found = [np.partition(each(piece, draws), -nth)[:, -nth] for piece in pieces(unit, width)]
+        return np.concatenate([np.empty(0), *found])
+
+    return score
 
 
 def region_table(result: xr.DataTree) -> pd.DataFrame:

@@ -6,29 +6,45 @@ import numpy as np
 
 from emucal.calibration.problem import Problem
 from emucal.calibration.response import Response
-from emucal.scores import Mixture
 
 
 def implausibility(
     problem: Problem, sd: np.ndarray, values: Mapping[str, np.ndarray], draws: list[int | None]
 ) -> np.ndarray:
     """(m, N), given (m,) values of each calibrated input and the observations' own ``sd``."""
-    moments = []
-    for index in draws:
-        response = Response(problem.emulator.draw(index), problem.sites, values)
-        mean, variance, logged = response.mean.copy(), response.variance, response.logged
-        # Back from a lognormal's moments to those of its logarithm.
-        variance[:, logged] = np.log1p(variance[:, logged] / mean[:, logged] ** 2)
-        mean[:, logged] = np.log(mean[:, logged]) - variance[:, logged] / 2
-        moments.append((mean, variance))
-    mixture = Mixture(*np.swapaxes(moments, 0, 1)[..., problem.site_of])
-    mean, variance, logged = mixture.mean, mixture.sd**2, logged[problem.site_of]
+    mean, variance = (part[:, problem.site_of] for part in _mixed(problem, values, draws))
     value = problem.observations.value
     squares = (value - mean) ** 2 / (variance + sd**2)
-    squares[:, logged] = _log_distance(
-        value[logged], sd[logged], mean[:, logged], variance[:, logged]
-    )
+    if (logged := np.isin(problem.observations.output, problem.emulator.plan.log)).any():
+        squares[:, logged] = _log_distance(
+            value[logged], sd[logged], mean[:, logged], variance[:, logged]
+        )
     return np.sqrt(squares)
+
+
+def _mixed(
+    problem: Problem, values: Mapping[str, np.ndarray], draws: list[int | None]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance (m, U) over ``draws``, which are held one at a time."""
+    mean, total = _moments(problem, values, draws[0])
+    for count, index in enumerate(draws[1:], 2):
+        own, variance = _moments(problem, values, index)
+        step = (own - mean) / count
+        mean += step
+        total += variance + count * (count - 1) * step**2
+    return mean, total / len(draws)
+
+
+def _moments(
+    problem: Problem, values: Mapping[str, np.ndarray], index: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """One draw's mean and variance (m, U), on the scale on which each output is emulated."""
+    response = Response(problem.emulator.draw(index), problem.sites, values)
+    mean, variance, logged = response.mean, response.variance, response.logged
+    # Back from a lognormal's moments to those of its logarithm.
+    variance[:, logged] = np.log1p(variance[:, logged] / mean[:, logged] ** 2)
+    mean[:, logged] = np.log(mean[:, logged]) - variance[:, logged] / 2
+    return mean, variance
 
 
 def _log_distance(
