@@ -6,8 +6,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -15,6 +17,7 @@ from emucal.findings import QUESTIONS, Finding
 from emucal.storage import atomic
 
 MAX_ROWS = 40
+DPI = 90
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,11 @@ class Section:
 
 def png(figure: Figure) -> bytes:
     """The figure with a small palette, which a plot hardly needs more than."""
-    full, small = io.BytesIO(), io.BytesIO()
-    figure.savefig(full, format="png", dpi=90, pil_kwargs={"compress_level": 0})
-    image = Image.open(full).convert("RGB")
+    # Not savefig, which would go through the whole figure once more to lay it out.
+    figure.set_dpi(DPI)
+    canvas, small = FigureCanvasAgg(figure), io.BytesIO()
+    canvas.draw()
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     image.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(small, "png")
     return small.getvalue()
 
