@@ -52,3 +52,13 @@ def test_a_poor_emulator_is_failed():
         ec.validate(fit, ec.read_runs(x[::-1] * 0.9, branin(x)))
     with pytest.raises(ec.InputError, match="choose one"):
         ec.validate(fit, exact=True, folds=3)
+
+
+def test_a_single_test_run_is_judged_and_drawn():
+    a = np.linspace(0, 1, 8)
+    runs = ec.read_runs({"a": a, "u": a**2, "v": np.sin(a)}, inputs="a")
+    fit = ec.emulate(runs, ec.GP(kernel="matern52"), method="laplace", draws=4, random_seed=1)
+    result = ec.validate(fit, {"a": [0.5], "u": [0.25], "v": [np.sin(0.5)]})
+    assert f"RMSE is {result['scores/rmse'].item():.2g}, and" in ec.findings_of(result)[0].text
+    points = ec.plot_validation(result).axes[0].lines[0]
+    np.testing.assert_allclose(points.get_xdata(), [0.25, np.sin(0.5)])

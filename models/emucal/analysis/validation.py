@@ -167,10 +167,9 @@ def _tables(runs: Runs, found: dict[str, np.ndarray]) -> dict[str, xr.Dataset]:
 
 def _judge(scores: xr.Dataset, method: str, runs: int) -> Finding:
     error, coverage = float(scores["rmse_over_sd"]), float(scores["coverage"])
-    text = (
-        f"By {method}, the RMSE is {error:.2g} of the outputs' sd, "
-        f"and 95% intervals cover {coverage:.0%}."
-    )
+    # A single test run has no sd to compare with.
+    size = f"{float(scores['rmse']):.2g}" if np.isnan(error) else f"{error:.2g} of the outputs' sd"
+    text = f"By {method}, the RMSE is {size}, and 95% intervals cover {coverage:.0%}."
     if coverage < min(LEAST_COVERAGE, 0.95 - 2.5 * np.sqrt(0.95 * 0.05 / runs)):
         advice = "They are too narrow: add runs where errors are largest, or try the deep model."
         return Finding("emulator", text, advice)

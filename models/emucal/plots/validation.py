@@ -23,9 +23,9 @@ def plot_validation(result: Result, *, units: Units = None) -> Figure:
     points = result["predictions"].to_dataset()
     names = points["output"].values.tolist()
     made, [[agreement, quantiles, runs]] = figure(1, 3)
-    what = label(names[0], units)
-    if len(names) > 1:
-        centre, spread = points["observed"].mean("run"), points["observed"].std("run")
+    what = label(names[0], units) if len(names) == 1 else "output"
+    centre, spread = points["observed"].mean("run"), points["observed"].std("run")
+    if len(names) > 1 and (spread > 0).any():
         for name in ("observed", "mean", "lower", "upper"):
             points[name] = (points[name] - centre) / spread.where(spread > 0)
         what = "output, standardised"
