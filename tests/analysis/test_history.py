@@ -51,6 +51,12 @@ def test_the_median_stands_for_the_draws_only_where_they_agree(plane, monkeypatc
     assert 0 < abs(quick - mixed).max() < 0.05
 
 
+def test_sds_by_output_overlook_letter_case(plane):
+    sds = {"noise_sd": {"Y": 0.3}, "discrepancy_sd": {"Y": 0.4}}
+    result = ec.history_match(plane, {"Y": [1]}, samples=64, **sds)
+    assert result["observations/total_sd"].item() == pytest.approx(0.5)
+
+
 def test_two_hundred_observations_keep_the_truth(plane):
     """A threshold of 3 rules it out two times in five."""
     rng, a = np.random.default_rng(0), np.repeat(np.linspace(0, 1, 5), 40)

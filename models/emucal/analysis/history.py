@@ -20,6 +20,7 @@ from emucal.findings import Finding, warn_of
 from emucal.storage import Result, new_result
 from emucal.tables import Observations
 from emucal.tables.observations import NoiseSd
+from emucal.tables.table import Names
 
 # One observation rules out what lies this many sds away.
 SINGLE_THRESHOLD = 3.0
@@ -191,13 +192,16 @@ def _total_sd(data: Observations, discrepancy: float | Mapping[str, float]) -> n
     names = data.output.tolist()
     if not isinstance(discrepancy, Mapping):
         discrepancy = dict.fromkeys(names, discrepancy)
-    observed = set(names)
-    for name, sd in discrepancy.items():
-        if name not in observed:
-            raise InputError(f"discrepancy_sd: {name!r} is not among the observed outputs")
+    observed, by_output = Names(names), {}
+    for key, sd in discrepancy.items():
+        if (name := observed.find(key)) is None:
+            raise InputError(
+                f"discrepancy_sd: {key!r} is not among the observed outputs{observed.hint(key)}"
+            )
         if not isinstance(sd, Real) or not 0 <= float(sd) < np.inf:
             raise InputError(f"discrepancy_sd must be a number, zero or more; got {sd!r}")
-    return np.hypot(data.sd, [discrepancy.get(name, 0.0) for name in names])
+        by_output[name] = float(sd)
+    return np.hypot(data.sd, [by_output.get(name, 0.0) for name in names])
 
 
 def _points(box: Box, unit: np.ndarray, scores: np.ndarray) -> xr.Dataset:
