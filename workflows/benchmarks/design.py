@@ -1,12 +1,14 @@
 """How many runs does an accurate posterior take: aimed at it, or in one Latin hypercube?
 
-A damped oscillator with three inputs is observed at twelve times. For each seed the truth, the
+A damped oscillator with three inputs is observed at twelve times. For each repeat the truth, the
 noise and the designs are drawn anew. A posterior is accurate when it lies within a quarter of an
 sd of the simulator's own, by the Wasserstein distance between normals with their moments.
 
-    python workflows/benchmarks/design.py
+    python workflows/benchmarks/design.py [--seed N] [--repeats N]
 """
 
+import argparse
+import secrets
 import warnings
 
 import numpy as np
@@ -68,10 +70,14 @@ def runs_needed(seed: int, *, targeted: bool) -> float:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="the first")
+    parser.add_argument("--repeats", type=int, default=8)
+    asked = parser.parse_args()
     # The smallest designs are meant to be too small.
     warnings.simplefilter("ignore", ec.EmucalWarning)
     counts = []
-    for seed in range(10):
+    for seed in range(asked.seed, asked.seed + asked.repeats):
         counts.append([runs_needed(seed, targeted=targeted) for targeted in (True, False)])
         print(f"seed {seed}: targeted {counts[-1][0]}, Latin hypercube {counts[-1][1]}", flush=True)
     targeted, latin = np.transpose(counts)
