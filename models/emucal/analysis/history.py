@@ -192,7 +192,8 @@ def _total_sd(data: Observations, discrepancy: float | Mapping[str, float]) -> n
     names = data.output.tolist()
     if not isinstance(discrepancy, Mapping):
         discrepancy = dict.fromkeys(names, discrepancy)
-    observed, by_output = Names(names), {}
+    observed = Names(names)
+    by_output: dict[str, float] = {}
     for key, sd in discrepancy.items():
         if (name := observed.find(key)) is None:
             raise InputError(
