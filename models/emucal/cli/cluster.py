@@ -18,7 +18,17 @@ from emucal.cli.app import (
     show_findings,
     show_table,
 )
-from emucal.cli.stellar import Extinction, Grid, Photometry, ratios, show_used
+from emucal.cli.stellar import (
+    Alpha,
+    Deredden,
+    Extinction,
+    Grid,
+    Photometry,
+    Rotation,
+    chosen_grid,
+    ratios,
+    show_used,
+)
 from emucal.errors import InputError
 
 
@@ -27,6 +37,9 @@ def cluster(
     photometry: Photometry,
     output: Output,
     grid: Grid = None,
+    rotation: Rotation = None,
+    alpha: Alpha = None,
+    deredden: Deredden = False,
     prior: Priors = None,
     case: Annotated[int, Option(min=1, max=3, help="How much emulator error to carry.")] = 3,
     members: Annotated[Path | None, Option(help="Write each star's membership as CSV.")] = None,
@@ -49,7 +62,7 @@ def cluster(
 
     result = ec.fit_cluster(
         photometry,
-        grid=grid,
+        grid=chosen_grid(grid, rotation, alpha, deredden, ratios(extinction)),
         priors=pairs(prior, "--prior"),
         case=case,
         extinction=ratios(extinction),

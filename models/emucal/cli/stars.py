@@ -5,8 +5,18 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from emucal.cli.app import Ignore, Output, Priors, app, names, pairs
-from emucal.cli.stellar import Extinction, Grid, Photometry, ratios, show_used
+from emucal.cli.app import Ignore, Output, Priors, app, check_output, names, pairs
+from emucal.cli.stellar import (
+    Alpha,
+    Deredden,
+    Extinction,
+    Grid,
+    Photometry,
+    Rotation,
+    chosen_grid,
+    ratios,
+    show_used,
+)
 
 
 @app.command()
@@ -14,6 +24,9 @@ def stars(
     photometry: Photometry,
     output: Output,
     grid: Grid = None,
+    rotation: Rotation = None,
+    alpha: Alpha = None,
+    deredden: Deredden = False,
     prior: Priors = None,
     ignore: Ignore = None,
     extinction: Extinction = None,
@@ -26,13 +39,14 @@ def stars(
 
     After an interruption, the same command resumes.
     """
+    check_output(output, photometry, grid)
     from emucal.stellar.field.catalogue import fit_catalogue
     from emucal.stellar.field.fit import FLAGS
 
     tally = fit_catalogue(
         photometry,
         output,
-        grid=grid,
+        grid=chosen_grid(grid, rotation, alpha, deredden, ratios(extinction)),
         priors=pairs(prior, "--prior"),
         ignore=names(ignore),
         extinction=ratios(extinction),

@@ -75,7 +75,8 @@ def read_grid(
             skipped.add(_describe({key: header[key] for key in chosen}))
             continue
         for key, plural in _MIXES.items():
-            advice = f"choose one with {key}=" if key in ("rotation", "alpha") else "keep one"
+            optional = key in ("rotation", "alpha")
+            advice = f"choose one with --{key} or {key}=" if optional else "keep one"
             _agree(physics, key, header[key], text.name, f"{plural}; {advice}")
         points = reader.read_points(text)
         offered = points.columns.drop([*DIMS, *STRUCTURE])
@@ -155,7 +156,7 @@ def _applied_extinction(
     if ratios is None:
         raise InputError(
             f"{file}: its magnitudes include an extinction of Av = {av:g}; download it with "
-            "Av = 0, or give A_band/A_V as extinction= to remove it approximately"
+            "Av = 0, or remove it approximately with --deredden-grid or extinction="
         )
     return av * extinction_ratios(names, {k: v for k, v in ratios.items() if k in names})
 
