@@ -7,9 +7,12 @@ from scipy.special import logsumexp
 import emucal as ec
 from emucal.calibration.likelihood import MEDIAN
 from emucal.sampling.laplace import covariance_root, find_mode
+from emucal.stellar.cluster.depth import place
 from emucal.stellar.cluster.discrepancy import TERMS
-from emucal.stellar.cluster.likelihood import RANK, Likelihood, Parameters
+from emucal.stellar.cluster.emulated import RANK
+from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.mixture import BINARY, MEMBER, Sheet, Stars, sum_out
+from emucal.stellar.cluster.parameters import Parameters
 from emucal.stellar.cluster.sample import prepare
 from emucal.stellar.isochrones import Isochrones, bands_of
 from emucal.stellar.photometry import read_photometry
@@ -20,7 +23,7 @@ FEH, AGE = -0.12, 9.34
 
 
 def likelihood_of(table, fit, case):
-    return Likelihood(prepare(read_photometry(table, bands_of(fit))), fit, case)
+    return ClusterLikelihood(prepare(read_photometry(table, bands_of(fit))), fit, case)
 
 
 def plain(likelihood, **changes):
@@ -32,7 +35,7 @@ def plain(likelihood, **changes):
         "parallax_noise": 1.0,
         "scatter": np.zeros(len(likelihood.sample.levels)),
         "discrepancy": np.zeros((len(likelihood.bands), len(TERMS))),
-        "emulator_error": np.zeros(likelihood.rank),
+        "emulator_error": np.zeros(likelihood.emulated.rank),
     }
     return Parameters(**values | changes)
 
@@ -100,7 +103,7 @@ def test_three_stars_share_the_emulators_error_as_enumeration_says(
     mean, factor = finely(curves.values[0], places), scale * finely(isochrones.factor, places)
     likelihood = likelihood_of(table_of(y, sd), fit, 2)
     sheet = likelihood(plain(likelihood), MEDIAN).sheet
-    segment = np.searchsorted(likelihood.points, places) - 1
+    segment = np.searchsorted(likelihood.emulated.points, places) - 1
     own = (sheet.scatter[segment, None] + sd**2) * np.eye(3) + sheet.depth[segment, None, None]
     weights = np.log(shares(curves.log_mass[0], places, step))
     triples = np.indices((64,) * 3).reshape(3, -1).T + 64 * np.arange(3)
@@ -194,7 +197,7 @@ def test_the_gradient_is_that_of_the_density(cluster_emulator, cluster_grid):
         *(9.33, 0.03, 5.02, 0.21, 0.3, 0.2, 0.2, 13.5, 0.4, 4.0, 0.02, 0.3, 0.03, 0.1),
         rng.uniform(0.01, 0.03, len(likelihood.sample.levels)),
         rng.normal(0, 0.01, (3, len(TERMS))),
-        rng.normal(0, 1, likelihood.rank),
+        rng.normal(0, 1, likelihood.emulated.rank),
     )
     gradient = likelihood(at, 5).gradient
     for name, value in at._asdict().items():
@@ -212,16 +215,16 @@ def test_the_gradient_is_that_of_the_density(cluster_emulator, cluster_grid):
 
 def test_the_lattice_follows_the_emulator(cluster_emulator):
     likelihood = likelihood_of(table_of(np.eye(3), 0.01), cluster_emulator, 2)
-    lattice, rng = likelihood.source(MEDIAN).lattice, np.random.default_rng(4)
+    lattice, rng = likelihood.emulated.draw(MEDIAN).lattice, np.random.default_rng(4)
     feh, age = rng.uniform(-0.5, 0.5, 20), rng.uniform(8.3, 10, 20)
     found = np.array([lattice(*point)[0] for point in zip(feh, age, strict=True)])
     gaps = (found - lattice.exact(feh, age))[:, :3]
     assert np.sqrt((gaps**2).mean()) < 0.001
 
 
-def test_a_parallax_places_a_star_within_the_cluster(cluster_emulator):
-    table = table_of(np.eye(3), 0.01).assign(parallax=[21.0, 18.5, np.nan], parallax_sd=0.5)
-    found = likelihood_of(table, cluster_emulator, 1).distances(np.array([[3.5]]), 3.0, 0.1, 1.0)
+def test_a_parallax_places_a_star_within_the_cluster():
+    parallax = np.array([[21.0, 18.5, np.nan], [0.5, 0.5, 0.5]])
+    found = np.array(place(parallax, np.array([[3.5]]), 3.0, 0.1, 1.0))
     centre = 10 ** (2 - 3.5 / 5)
     true = np.linspace(10, 30, 4001)
     prior, modulus = stats.norm.pdf(true, centre, 3e-3 * centre**2), 5 * np.log10(centre / true)

@@ -13,12 +13,13 @@ from numba import njit
 
 # Strip 0 holds the single stars; strip q the binaries between these mass ratios' q - 1 and q.
 RATIOS = np.array([0.0, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 1.0])
+STRIPS = len(RATIOS)
 CENTRE, ALONG, ACROSS = range(3)
 # Below the grid's lightest star, a companion's light falls by this many e-folds a dex.
 FADE = 12.0
-POGSON = 2.5 / math.log(10)
 
 compiled = njit(cache=True, fastmath=True, error_model="numpy")
+inlined = njit(forceinline=True, fastmath=True, error_model="numpy")
 
 
 @compiled
@@ -30,9 +31,9 @@ def add_companions(
     Also the point below each companion, and how far it lies towards the next: both (Q, p).
     """
     bands, points = flux.shape
-    light = np.empty((bands, len(RATIOS), points))
+    light = np.empty((bands, STRIPS, points))
     below, part = np.zeros(light.shape[1:], np.int64), np.zeros(light.shape[1:])
-    for q in range(len(RATIOS)):
+    for q in range(STRIPS):
         i, log_ratio = 0, math.log10(RATIOS[q]) if q else -20.0
         for j in range(points):
             own = log_mass[j] + log_ratio
@@ -60,7 +61,7 @@ def companions_gradient(
     """Carry a gradient in the light of :func:`add_companions` to ``flux`` and ``log_mass``."""
     by_flux, by_mass = np.zeros(flux.shape), np.zeros(len(log_mass))
     for b in range(len(flux)):
-        for q in range(len(RATIOS)):
+        for q in range(STRIPS):
             for j in range(len(log_mass)):
                 slope, i, share = by_light[b, q, j], below[q, j], part[q, j]
                 if slope == 0:
@@ -121,9 +122,9 @@ def detected(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The share (p - 1, Q) of each cell that passes a faint limit blurred by ``variance`` (p - 1,).
 
-    Also its slopes (p - 1, Q, 2) in ``limit`` and in ``variance``.
+    Also its slopes (2, p - 1, Q) in ``limit`` and in ``variance``.
     """
-    share, slopes = np.zeros(cells.shape[:2]), np.zeros((len(cells), cells.shape[1], 2))
+    share, slopes = np.zeros(cells.shape[:2]), np.zeros((2, len(cells), cells.shape[1]))
     for j in range(len(cells)):
         for q in range(cells.shape[1]):
             gap = limit - cells[j, q, column, CENTRE]
@@ -131,8 +132,8 @@ def detected(
             total = variance[j] + sides
             if gap * gap < 64 * total:
                 share[j, q] = math.erfc(-gap / math.sqrt(2 * total)) / 2
-                slopes[j, q, 0] = math.exp(-gap * gap / (2 * total)) / math.sqrt(2 * np.pi * total)
-                slopes[j, q, 1] = -slopes[j, q, 0] * gap / (2 * total)
+                slopes[0, j, q] = math.exp(-gap * gap / (2 * total)) / math.sqrt(2 * np.pi * total)
+                slopes[1, j, q] = -slopes[0, j, q] * gap / (2 * total)
             elif gap > 0:
                 share[j, q] = 1.0
     return share, slopes

@@ -15,7 +15,7 @@ from emucal.findings import findings_of, warn_of
 from emucal.priors import Prior
 from emucal.progress import progress
 from emucal.stellar.cluster import checks
-from emucal.stellar.cluster.likelihood import Likelihood
+from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.priors import cluster_priors
 from emucal.stellar.cluster.sample import prepare
 from emucal.stellar.isochrones import Grid, bands_of, grid_emulator, passbands_of
@@ -116,7 +116,7 @@ def fit_cluster(
         seed=seed,
         findings=[
             checks.judge_sampling(sampled.within, stats["diverging"], outer, sampled.outer_error),
-            checks.judge_grid(posterior, likelihood.bounds),
+            checks.judge_grid(posterior, likelihood.emulated.bounds),
             checks.judge_fit(posterior, stars, sample),
             checks.judge_information(posterior, sampled.prior),
         ],
@@ -137,13 +137,13 @@ def _pose(
     extinction: Mapping[str, float] | None,
     ignore: str | Sequence[str],
     progressbar: bool,
-) -> tuple[Likelihood, dict[str, Prior]]:
+) -> tuple[ClusterLikelihood, dict[str, Prior]]:
     if str(case) not in ("1", "2", "3"):
         raise InputError(f"no case {case!r} for a cluster; expected 1, 2 or 3")
     fit = grid_emulator(grid, progressbar=progressbar)
     sample = prepare(read_photometry(photometry, bands_of(fit), ignore=ignore))
-    likelihood = Likelihood(sample, fit, int(case), extinction)
-    return likelihood, cluster_priors(sample, likelihood.bounds, priors or {})
+    likelihood = ClusterLikelihood(sample, fit, int(case), extinction)
+    return likelihood, cluster_priors(sample, likelihood.emulated.bounds, priors or {})
 
 
 def cluster_model(

@@ -1,10 +1,14 @@
 """What the posterior says of each star, and the isochrones that it draws through them."""
 
+import math
+
 import numpy as np
 import xarray as xr
 
-from emucal.stellar.cluster.likelihood import Likelihood, Parameters
+from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.mixture import BINARY, MEMBER, PLACE, PLACE_SQUARED
+from emucal.stellar.cluster.parameters import Parameters
+from emucal.stellar.distance import parallax_of
 
 # A star less likely than this to be a member is given no mass.
 LEAST_MEMBERSHIP = 0.01
@@ -17,7 +21,7 @@ OFF, WHITE = "off the isochrone", "possible white dwarf"
 class Members:
     """Sums over posterior draws."""
 
-    def __init__(self, likelihood: Likelihood) -> None:
+    def __init__(self, likelihood: ClusterLikelihood) -> None:
         self._likelihood, self._count = likelihood, len(likelihood.sample)
         # Membership, and that times: the chance of a companion, the mass, its square, residuals.
         self._sums = np.zeros((self._count, 4 + likelihood.sample.seen.shape[1]))
@@ -27,7 +31,7 @@ class Members:
 
     def add(self, at: Parameters, draw: int) -> None:
         found = self._likelihood(at, draw)
-        member, mass = found.moments[:, MEMBER], 10**found.log_mass
+        member, mass = found.moments[:, MEMBER], 10**found.singles.log_mass
         place, squared = found.moments[:, [PLACE, PLACE_SQUARED]].T / (member + 1e-300)
         # Two-point quadrature over the star's place along the isochrone.
         places = place + np.sqrt(np.abs(squared - place**2)) * np.array([[-1], [1]])
@@ -36,15 +40,14 @@ class Members:
         residuals = found.pulls * (found.stars.noise + found.sheet.scatter[segment])
         moments = [member * (masses**power).mean(axis=0) for power in (1, 2)]
         self._sums += np.column_stack([member, found.moments[:, BINARY], *moments, residuals])
-        self._curves.append(np.column_stack([mass, (self._likelihood.matrix @ found.magnitudes).T]))
-        self._behind += (self._likelihood.sample.values - found.stars.values)[
-            :, self._likelihood.sample.reference
-        ]
+        curve = self._likelihood.matrix @ found.singles.magnitudes
+        self._curves.append(np.column_stack([mass, curve.T]))
+        self._behind += found.placed.behind
         self._moduli.append(float(at.distance_modulus))
 
     def isochrones(self) -> xr.Dataset:
         """Single stars as they would be measured, under some of the draws."""
-        curves = np.array(self._curves[:: -(-len(self._curves) // KEPT_ISOCHRONES)])
+        curves = np.array(self._curves[:: math.ceil(len(self._curves) / KEPT_ISOCHRONES)])
         return xr.Dataset(
             {
                 "mass": (("sample", "point"), curves[..., 0]),
@@ -85,7 +88,7 @@ class Members:
     def _white(self) -> np.ndarray:
         """Which stars are intrinsically faint, and far below the dwarfs of their colours."""
         sample, curve = self._likelihood.sample, np.median(self._curves, axis=0)[:, 1:]
-        curve = curve[: self._likelihood.last_companion]
+        curve = curve[: self._likelihood.emulated.last_companion]
         gaps = (sample.values[:, None] - curve) * sample.seen[:, None]
         grey = sample.seen * sample.grey
         below = (gaps @ grey[..., None])[..., 0] / np.maximum(grey.sum(axis=1), 1)[:, None]
@@ -93,7 +96,7 @@ class Members:
         # A star with a good parallax is judged at its own distance.
         value, sd = sample.parallax
         modulus = np.median(self._moduli)
-        further = -5 * np.log10(np.where(value > 5 * sd, value / 10 ** (2 - modulus / 5), 1.0))
+        further = -5 * np.log10(np.where(value > 5 * sd, value / parallax_of(modulus), 1.0))
         faint = sample.brightness - modulus - further > WHITE_DWARF
         low = below[np.arange(self._count), alike] - further > BELOW_MAIN_SEQUENCE
         return faint & low & (sample.seen.sum(axis=1) > 1)

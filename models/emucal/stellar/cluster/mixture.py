@@ -3,6 +3,9 @@
 In a cell, a star is normal with covariance ``diag(noise + scatter) + depth g g' + d d' + e e'``:
 ``g`` moves all magnitudes together, and ``d`` and ``e`` are the cell's sides. Woodbury's identity
 inverts it at a cost linear in the number of bands.
+
+Most of a fit's time is spent here. The loops over segments and over cells are kept free of
+branches, with their arrays contiguous, so that the compiler takes several steps at once.
 """
 
 import math
@@ -10,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emucal.stellar.cluster.cells import ACROSS, ALONG, CENTRE, RATIOS, compiled
+from emucal.stellar.cluster.cells import ACROSS, ALONG, CENTRE, STRIPS, compiled, inlined
 
 # Cells more than this many sds from a star are skipped: they hold 1e-6 of the peak density.
 REACH = 5.3
@@ -18,6 +21,13 @@ REACH = 5.3
 NEGLIGIBLE = 1e-7
 # A star's probability of being a member, and that times its expectation of each of the others.
 MEMBER, BINARY, PLACE, PLACE_SQUARED = range(4)
+# In each column, a flattened cell has its scatter after CENTRE, ALONG and ACROSS.
+SCATTER = 3
+# What one star has in each column.
+VALUE, NOISE, SEEN = range(3)
+
+# ``g``. A tuple's length is known when compiling, which unrolls the loops over columns.
+type Grey = tuple[float, ...]
 
 
 class Stars(NamedTuple):
@@ -44,26 +54,120 @@ def sum_out(
     by_stars = Stars(*(np.zeros(array.shape) for array in stars))
     by_sheet = Sheet(*(np.zeros(array.shape) for array in sheet))
     moments = np.zeros((len(seen), 4))
-    # A tuple's length is known when compiling, which unrolls the loops over columns.
-    fixed, boxes = tuple(grey.tolist()), _boxes(sheet.cells)
-    total = _sum_out(*stars, *sheet, *by_stars[:3], *by_sheet, seen, fixed, boxes, moments)
+    total = _sum_out(*stars, *sheet, *by_stars[:3], *by_sheet, seen, tuple(grey.tolist()), moments)
     return total, by_stars._replace(log_odds=moments[:, MEMBER]), by_sheet, moments
 
 
 @compiled
+def _flatten(
+    cells: np.ndarray, scatter: np.ndarray, depth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The cells (k, 4, s Q), each with its segment's scatter, and their depths (s Q,)."""
+    segments, _, columns, _ = cells.shape
+    flat, depths = np.empty((columns, 4, segments * STRIPS)), np.empty(segments * STRIPS)
+    for j in range(segments):
+        for q in range(STRIPS):
+            c = j * STRIPS + q
+            depths[c] = depth[j]
+            for k in range(columns):
+                flat[k, SCATTER, c] = scatter[j, k]
+                for part in range(3):
+                    flat[k, part, c] = cells[j, q, k, part]
+    return flat, depths
+
+
+@compiled
 def _boxes(cells: np.ndarray) -> np.ndarray:
-    """(k, 2, s): the range in each column that a segment's cells reach."""
-    segments, strips, columns, _ = cells.shape
+    """(k, 2, s): the middle and half-width, in each column, of what a segment's cells reach."""
+    segments, _, columns, _ = cells.shape
     boxes = np.empty((columns, 2, segments))
     for j in range(segments):
         for k in range(columns):
             low, high, side = 1e30, -1e30, 0.0
-            for q in range(strips):
+            for q in range(STRIPS):
                 low, high = min(low, cells[j, q, k, CENTRE]), max(high, cells[j, q, k, CENTRE])
                 side = max(side, cells[j, q, k, ALONG] ** 2 + cells[j, q, k, ACROSS] ** 2)
-            boxes[k, 0, j] = low - REACH * math.sqrt(side)
-            boxes[k, 1, j] = high + REACH * math.sqrt(side)
+            boxes[k, 0, j] = (high + low) / 2
+            boxes[k, 1, j] = (high - low) / 2 + REACH * math.sqrt(side)
     return boxes
+
+
+@compiled
+def _mark_far(
+    star: np.ndarray, depth: float, boxes: np.ndarray, blur: np.ndarray, grey: Grey, far: np.ndarray
+) -> None:
+    """Make ``far`` positive for each segment that any one column puts out of a star's reach."""
+    segments = boxes.shape[2]
+    for j in range(segments):
+        far[j] = 0.0
+    for k in range(len(grey)):
+        if star[k, SEEN]:
+            value, own = star[k, VALUE], star[k, NOISE] + depth * grey[k] ** 2
+            for j in range(segments):
+                gap = abs(value - boxes[k, 0, j]) - boxes[k, 1, j]
+                excess = gap * abs(gap) - REACH**2 * (own + blur[k, j])
+                far[j] += excess + abs(excess)
+
+
+class Match(NamedTuple):
+    """One star in one cell."""
+
+    distance: float  # squared, in sds
+    height: float  # the cell's peak density, squared
+    # Where the star lies along each side, in the cell's sds, and the covariance of those.
+    t: float
+    s: float
+    tt: float
+    ts: float
+    ss: float
+    # The variance of its shift along g, were t and s known; and products with g, as in _match.
+    h: float
+    rg: float
+    dg: float
+    eg: float
+    gg: float
+
+
+@inlined
+def _match(star: np.ndarray, flat: np.ndarray, c: int, depth: float, grey: Grey) -> Match:
+    # Products of the residual r, d, e and g, under the diagonal precision w.
+    rr = rd = re = rg = dd = de = dg = ee = eg = gg = 0.0
+    height = 1.0
+    for k in range(len(grey)):
+        r, g = star[k, VALUE] - flat[k, CENTRE, c], grey[k]
+        d, e = flat[k, ALONG, c], flat[k, ACROSS, c]
+        w = star[k, SEEN] / (star[k, NOISE] + flat[k, SCATTER, c])
+        height *= w / (2 * np.pi) + (1 - star[k, SEEN])
+        rr, rd, re, rg = rr + w * r * r, rd + w * r * d, re + w * r * e, rg + w * r * g
+        dd, de, dg = dd + w * d * d, de + w * d * e, dg + w * d * g
+        ee, eg, gg = ee + w * e * e, eg + w * e * g, gg + w * g * g
+    # Integrate out the shift along g, and then the place along both sides.
+    left = 1 / (1 + depth * gg)
+    h = depth * left
+    rr, rd, re = rr - h * rg * rg, rd - h * rg * dg, re - h * rg * eg
+    dd, de, ee = 1 + dd - h * dg * dg, de - h * dg * eg, 1 + ee - h * eg * eg
+    over = 1 / (dd * ee - de * de)
+    tt, ts, ss = ee * over, -de * over, dd * over
+    t, s = tt * rd + ts * re, ts * rd + ss * re
+    return Match(rr - t * rd - s * re, height * left * over, t, s, tt, ts, ss, h, rg, dg, eg, gg)
+
+
+@compiled
+def _measure(
+    star: np.ndarray,
+    depth: float,
+    flat: np.ndarray,
+    depths: np.ndarray,
+    grey: Grey,
+    start: int,
+    stop: int,
+    distance: np.ndarray,
+    peak: np.ndarray,
+) -> None:
+    """Fill in a star's squared distance from consecutive cells, and their peak densities."""
+    for c in range(start, stop):
+        match = _match(star, flat, c, depth + depths[c], grey)
+        distance[c], peak[c] = match.distance, math.sqrt(match.height)
 
 
 @compiled
@@ -84,92 +188,86 @@ def _sum_out(
     by_scatter: np.ndarray,
     by_depth: np.ndarray,
     seen: np.ndarray,
-    response: tuple[float, ...],
-    boxes: np.ndarray,
+    grey: Grey,
     moments: np.ndarray,
 ) -> float:
-    segments, strips, columns, grey = len(cells), len(RATIOS), len(response), np.array(response)
-    near, kept = np.empty((segments * strips, 2), np.uint64), np.empty((segments * strips, 11))
-    precision, far, total = np.empty((segments, columns)), np.empty(segments), 0.0
-    spread = np.empty((columns, segments))
+    # Unsigned indices spare the test for negative ones, which would be a branch.
+    segments, columns, strips = len(cells), len(grey), np.uint64(STRIPS)
+    (flat, depths), boxes = _flatten(cells, scatter, depth), _boxes(cells)
+    blur = np.empty((columns, segments))
     for k in range(columns):
         for j in range(segments):
-            spread[k, j] = scatter[j, k] + depth[j] * grey[k] ** 2
+            blur[k, j] = scatter[j, k] + depth[j] * grey[k] ** 2
+    # The entry after the last segment is always far, and ends the last run of near ones.
+    far, star, by_star = np.ones(segments + 1), np.empty((columns, 3)), np.empty((columns, 2))
+    distance, peak, parts = np.empty(weights.size), np.empty(weights.size), np.empty(weights.size)
+    near, total = np.empty(weights.size, np.uint64), 0.0
     for i in range(len(values)):
-        far[:] = 0.0
         for k in range(columns):
-            if seen[i, k]:
-                y, own = values[i, k], noise[i, k] + star_depth[i] * grey[k] ** 2
-                for j in range(segments):
-                    gap = max(boxes[k, 0, j] - y, y - boxes[k, 1, j], 0.0)
-                    far[j] = max(far[j], gap * gap - REACH**2 * (own + spread[k, j]))
-        count, density = 0, 0.0
-        for j in range(segments):
+            star[k, VALUE], star[k, NOISE], star[k, SEEN] = values[i, k], noise[i, k], seen[i, k]
+            by_star[k, VALUE] = by_star[k, NOISE] = 0.0
+
+        # The cells within reach, from each run of near segments.
+        _mark_far(star, star_depth[i], boxes, blur, grey, far)
+        count, first = 0, 0
+        for j in range(segments + 1):
             if far[j] > 0:
-                continue
-            gg, volume = 0.0, 1.0
-            for k in range(columns):
-                precision[j, k] = 1 / (noise[i, k] + scatter[j, k]) if seen[i, k] else 0.0
-                volume *= precision[j, k] / (2 * np.pi) if seen[i, k] else 1.0
-                gg += precision[j, k] * grey[k] ** 2
-            v = star_depth[i] + depth[j]
-            h, volume = v / (1 + v * gg), volume / (1 + v * gg)
-            for q in range(strips):
-                # Products of the residual r, d, e and g, under the diagonal precision.
-                rr = rd = re = rg = dd = de = dg = ee = eg = 0.0
-                for k in range(columns):
-                    r, g = values[i, k] - cells[j, q, k, CENTRE], grey[k]
-                    d, e, w = cells[j, q, k, ALONG], cells[j, q, k, ACROSS], precision[j, k]
-                    rr, rd, re, rg = rr + w * r * r, rd + w * r * d, re + w * r * e, rg + w * r * g
-                    dd, de, dg = dd + w * d * d, de + w * d * e, dg + w * d * g
-                    ee, eg = ee + w * e * e, eg + w * e * g
-                rr, rd, re = rr - h * rg * rg, rd - h * rg * dg, re - h * rg * eg
-                dd, de, ee = 1 + dd - h * dg * dg, de - h * dg * eg, 1 + ee - h * eg * eg
-                over = 1 / (dd * ee - de * de)
-                t, s = (ee * rd - de * re) * over, (dd * re - de * rd) * over
-                distance = rr - t * rd - s * re
-                if distance < REACH**2:
-                    own = weights[j, q] * math.exp(-distance / 2) * math.sqrt(volume * over)
-                    near[count, 0], near[count, 1] = j, q
-                    found = (own, t, s, ee * over, -de * over, dd * over, h, rg, dg, eg, gg)
-                    for place in range(11):
-                        kept[count, place] = found[place]
-                    count, density = count + 1, density + own
+                if first < j:
+                    start, stop = np.uint64(first) * strips, np.uint64(j) * strips
+                    _measure(star, star_depth[i], flat, depths, grey, start, stop, distance, peak)
+                    for c in range(start, stop):
+                        near[count] = c
+                        count += distance[c] < REACH**2
+                first = j + 1
+
+        # The star's density as a member, and its probability of being one.
+        density = 0.0
+        for n in range(count):
+            c = near[n]
+            parts[n] = weights[c // strips, c % strips] * peak[c] * math.exp(-distance[c] / 2)
+            density += parts[n]
         if density < 1e-250:
             continue
         odds = log_odds[i] + math.log(density)
         gain = max(odds, 0.0) + math.log1p(math.exp(-abs(odds)))
         total, member = total + gain, math.exp(odds - gain)
-        moments[i, MEMBER] = member
-        for c in range(count):
-            share = member * kept[c, 0] / density
+
+        # Each cell adds its own gradient and moments, times its share of the star.
+        by_own_depth = binary = place = squared = 0.0
+        for n in range(count):
+            share, c = parts[n] * (member / density), near[n]
             if share < NEGLIGIBLE:
                 continue
-            a, b = near[c, 0], near[c, 1]
-            t, s, dd, de, ee = kept[c, 1], kept[c, 2], kept[c, 3], kept[c, 4], kept[c, 5]
-            h, rg, dg, eg, gg = kept[c, 6], kept[c, 7], kept[c, 8], kept[c, 9], kept[c, 10]
+            a, b = c // strips, c % strips
+            match = _match(star, flat, c, star_depth[i] + depths[c], grey)
+            _, _, t, s, tt, ts, ss, h, rg, dg, eg, gg = match
             for k in range(columns):
-                w, g = precision[a, k], grey[k]
-                d = w * (cells[a, b, k, ALONG] - h * g * dg)
-                e = w * (cells[a, b, k, ACROSS] - h * g * eg)
+                w, g = star[k, SEEN] / (star[k, NOISE] + flat[k, SCATTER, c]), grey[k]
+                d = w * (flat[k, ALONG, c] - h * g * dg)
+                e = w * (flat[k, ACROSS, c] - h * g * eg)
                 # The whole inverse covariance, times the residual and times each side.
-                pull = w * (values[i, k] - cells[a, b, k, CENTRE] - h * g * rg) - t * d - s * e
-                along, across = dd * d + de * e, de * d + ee * e
-                by_values[i, k] -= share * pull
+                pull = w * (star[k, VALUE] - flat[k, CENTRE, c] - h * g * rg) - t * d - s * e
+                along, across = tt * d + ts * e, ts * d + ss * e
+                by_star[k, VALUE] -= share * pull
                 by_cells[a, b, k, CENTRE] += share * pull
                 by_cells[a, b, k, ALONG] += share * (pull * t - along)
                 by_cells[a, b, k, ACROSS] += share * (pull * s - across)
                 slope = share * (pull**2 - w + h * (w * g) ** 2 + d * along + e * across) / 2
-                by_noise[i, k] += slope
+                by_star[k, NOISE] += slope
                 by_scatter[a, k] += slope
             left, pull = 1 - h * gg, rg - t * dg - s * eg
-            sides = dd * dg * dg + 2 * de * dg * eg + ee * eg * eg
+            sides = tt * dg * dg + 2 * ts * dg * eg + ss * eg * eg
             slope = share * left * (left * (pull**2 + sides) - gg) / 2
-            by_star_depth[i] += slope
+            by_own_depth += slope
             by_depth[a] += slope
             by_weights[a, b] += share
             middle = a + (1 + t) / 2
-            moments[i, BINARY] += share * (b > 0)
-            moments[i, PLACE] += share * middle
-            moments[i, PLACE_SQUARED] += share * (middle**2 + dd / 4)
+            binary += share * (b > 0)
+            place += share * middle
+            squared += share * (middle**2 + tt / 4)
+        for k in range(columns):
+            by_values[i, k], by_noise[i, k] = by_star[k, VALUE], by_star[k, NOISE]
+        by_star_depth[i] = by_own_depth
+        moments[i, MEMBER], moments[i, BINARY] = member, binary
+        moments[i, PLACE], moments[i, PLACE_SQUARED] = place, squared
     return total

@@ -11,7 +11,8 @@ from emucal.priors import Prior
 from emucal.sampling.graphs import WithGradient
 from emucal.stellar.cluster.bounds import SoftBounds
 from emucal.stellar.cluster.discrepancy import TERMS, discrepancy_sds
-from emucal.stellar.cluster.likelihood import Likelihood, Parameters
+from emucal.stellar.cluster.likelihood import ClusterLikelihood
+from emucal.stellar.cluster.parameters import Parameters
 from emucal.stellar.cluster.priors import limits_of
 from emucal.stellar.priors import PARAMETERS, SCATTER
 
@@ -22,13 +23,13 @@ def unregistered(prior: Prior, name: str) -> Any:
         return prior.variable(name)
 
 
-def build_model(likelihood: Likelihood, priors: Mapping[str, Prior]) -> pm.Model:
+def build_model(likelihood: ClusterLikelihood, priors: Mapping[str, Prior]) -> pm.Model:
     """Priors, and the stars' density given one draw from Step A.
 
     That draw is data, ``step_a_draw``, and not a variable: this is the cut.
     """
     sample = likelihood.sample
-    rank = likelihood.rank
+    rank = likelihood.emulated.rank
     coords = {
         "band": likelihood.bands,
         "measurement": [name if stated else f"{name} (no sd)" for name, stated in sample.levels],
@@ -41,7 +42,7 @@ def build_model(likelihood: Likelihood, priors: Mapping[str, Prior]) -> pm.Model
         given = {}
         for name, prior in priors.items():
             if name in PARAMETERS and prior.family != "Fixed":
-                bounds = SoftBounds(*limits_of(prior, name, likelihood.bounds))
+                bounds = SoftBounds(*limits_of(prior, name, likelihood.emulated.bounds))
                 variable = unregistered(prior, name)
                 given[name] = model.register_rv(variable, name, default_transform=bounds)
             else:

@@ -19,7 +19,8 @@ from emucal.sampling.graphs import numpy_function
 from emucal.sampling.laplace import LogDensity
 from emucal.stellar.cluster.bounds import Walls
 from emucal.stellar.cluster.chains import Move, Point, warm_up
-from emucal.stellar.cluster.likelihood import FIRST_ROUND, Likelihood
+from emucal.stellar.cluster.emulated import FIRST_ROUND
+from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.members import Members
 from emucal.stellar.cluster.model import build_model
 from emucal.stellar.cluster.priors import limits_of
@@ -49,7 +50,7 @@ class Sampled(NamedTuple):
 
 
 def sample_posterior(
-    likelihood: Likelihood,
+    likelihood: ClusterLikelihood,
     priors: Mapping[str, Prior],
     *,
     draws: int,
@@ -137,7 +138,10 @@ def sample_posterior(
 
 
 def _draw_prior(
-    model: pm.Model, priors: Mapping[str, Prior], likelihood: Likelihood, rng: np.random.Generator
+    model: pm.Model,
+    priors: Mapping[str, Prior],
+    likelihood: ClusterLikelihood,
+    rng: np.random.Generator,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Draws of ``PARAMETERS`` within the grid, and a typical unconstrained value of everything."""
     free = [name for name in PARAMETERS if priors[name].family != "Fixed"]
@@ -146,7 +150,7 @@ def _draw_prior(
     drawn = pm.draw(many, random_seed=rng, mode=Mode("py", "minimum_compile"))
     prior = dict(zip(PARAMETERS, drawn, strict=True))
     for name in free:
-        low, high = limits_of(priors[name], name, likelihood.bounds)
+        low, high = limits_of(priors[name], name, likelihood.emulated.bounds)
         prior[name] = prior[name][(low < prior[name]) & (prior[name] < high)]
         if len(prior[name]) < 2:
             raise InputError(f"prior on {name}: hardly any of it lies inside the grid")

@@ -1,6 +1,7 @@
 """The stars to be fitted, and the density of those that are not on the cluster's isochrone."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
@@ -34,7 +35,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
+    @cached_property
     def grey(self) -> np.ndarray:
         """(k,): how each column responds to distance; one for magnitudes, zero for colours."""
         return self.photometry.matrix.sum(axis=1)

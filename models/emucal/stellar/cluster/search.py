@@ -10,9 +10,10 @@ from emucal.calibration.likelihood import MEDIAN
 from emucal.folds import some_rows
 from emucal.sampling.density import Density
 from emucal.sampling.laplace import LogDensity, Mode, covariance_root, find_mode
+from emucal.stellar.cluster.depth import place
 from emucal.stellar.cluster.discrepancy import FIRST_DWARF
 from emucal.stellar.cluster.lattice import FIRST_SHAPE, LOG_WEIGHT
-from emucal.stellar.cluster.likelihood import Likelihood
+from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.priors import DWARF_SCATTER, PARAMETERS, zero_point_sds
 
 # The scan: how many ages and stars, and how far it blurs colours and magnitudes.
@@ -28,12 +29,12 @@ HOPELESS, NEGLIGIBLE = 25.0, 8.0
 SCALES = dict.fromkeys(PARAMETERS, 0.1) | {"discrepancy": 0.06, "parallax_offset": 0.03}
 
 
-def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[str, float]]:
+def scan(likelihood: ClusterLikelihood, prior: Mapping[str, np.ndarray]) -> list[dict[str, float]]:
     """Starts that suit a blurred isochrone: young and old, metal-poor and rich, clear and dusty.
 
     ``prior`` holds draws of ``PARAMETERS``. The best of the starts come first.
     """
-    sample, lattice = likelihood.sample, likelihood.source(MEDIAN).lattice
+    sample, lattice = likelihood.sample, likelihood.emulated.draw(MEDIAN).lattice
     rows = np.argsort(sample.brightness)[some_rows(len(sample), STARS)]
     seen, grey = sample.seen[rows], sample.grey
     ages = _spread(prior["log_age"], 0.1, AGES)
@@ -41,7 +42,7 @@ def scan(likelihood: Likelihood, prior: Mapping[str, np.ndarray]) -> list[dict[s
     moduli, avs = _spread(prior["distance_modulus"], GREY_BLUR, 80), _spread(prior["av"], 0.3, 16)
     # Depth stands in for the blur here, so that parallaxes need not be hit exactly.
     depths = 10 ** (1 + moduli[:, None] / 5) * GREY_BLUR / 2
-    log_parallax = likelihood.distances(moduli[:, None], depths, 0.0, 1.0)[0][:, rows]
+    log_parallax = place(sample.parallax[:, rows], moduli[:, None], depths, 0.0, 1.0).log_parallax
     faults = likelihood.matrix**2 @ (2 * zero_point_sds(likelihood.bands)) ** 2
     precision = seen / (sample.variance[rows] + COLOUR_BLUR**2 + faults)
     gg = (precision @ grey**2)[:, None]
