@@ -48,7 +48,8 @@ def test_the_error_is_the_emulators_own(fit, draw):
     made = Isochrones(fit, ["V", "B"], draw=draw, rank=4)
     curves, state = made(0.1, 8.33), made.draw.state(np.array([[0.1, 8.33]]))
     variance = made.emulator.runs.outputs.label(made.draw.variance(state), ("run",))
-    found = curves.scale**2 * (made.factor**2).sum(axis=2) + made.diagonal(curves.scale)
+    scaled = (made.factor**2).sum(axis=2) + made.rest.diagonal(0, 1, 2)
+    found = curves.scale[:, None, None] ** 2 * scaled + made.floor
     np.testing.assert_allclose(found.mT, variance.sel(output=["V", "B"]), rtol=1e-6, atol=1e-12)
     median = Isochrones(fit, ["V", "B"], rank=4).factor
     assert np.corrcoef(made.factor.ravel(), median.ravel())[0, 1] > 0.9

@@ -3,6 +3,7 @@ import pytest
 from scipy.integrate import quad
 
 from emucal.errors import InputError
+from emucal.stellar.field.setting import field_priors
 from emucal.stellar.photometry import iter_photometry, read_photometry
 from emucal.stellar.priors import mass_function, stellar_priors
 
@@ -21,8 +22,9 @@ def read(tmp_path):
 @pytest.mark.parametrize("header", ["V,B_V,U_B", "v,b-v,u-b", "Vmag,B-V,U-B"])
 def test_colours_give_magnitudes_with_correlated_errors(read, header):
     stars = read(f"{header},V_sd,B_V_sd,U_B_sd\n10,0.6,0.1,0.03,0.01,0.02\n11,,0.2,0.03,,0.02\n")
-    np.testing.assert_allclose(stars.magnitudes, [[10.7, 10.6, 10], [np.nan, np.nan, 11]])
     inverse = np.linalg.inv(stars.matrix)
+    np.testing.assert_allclose(inverse @ stars.values[0], [10.7, 10.6, 10])
+    np.testing.assert_array_equal(stars.values[1], [11, 0.2, np.nan])
     expected = np.array([[14, 10, 9], [10, 10, 9], [9, 9, 9]]) * 1e-4
     np.testing.assert_allclose(inverse * stars.sd[0] ** 2 @ inverse.T, expected)
 
@@ -80,6 +82,24 @@ def test_priors_respect_the_grid():
     for wrong in ({"log_age": "Normal(4.5, 0.1)"}, {"feh": 0.3}, {"age": 9}):
         with pytest.raises(InputError, match="prior on"):
             stellar_priors(bounds, wrong)
+
+
+def test_a_positive_prior_must_reach_the_grid():
+    with pytest.raises(InputError, match="outside the grid"):
+        stellar_priors({"feh": (-2.0, -1.0), "log_age": (8.0, 10.0)}, {"feh": "HalfNormal(0.2)"})
+
+
+def test_field_priors_are_named_in_any_case():
+    bounds = {"feh": (-2.0, 0.5), "log_age": (8.0, 10.0)}
+    assert "av" not in field_priors(bounds)
+    assert field_priors(bounds, {"Av": "Uniform(0, 1)"})["av"].family == "Uniform"
+    with pytest.raises(InputError, match="given twice"):
+        field_priors(bounds, {"Av": 0.1, "av": 0.2})
+
+
+def test_gaia_saturates(read):
+    stars = read("G,RP\n4,\n7,2\n")
+    np.testing.assert_allclose(stars.saturation, [[0.02, 0], [0, 0.4]])
 
 
 def test_a_ragged_line_stops_no_other(tmp_path):

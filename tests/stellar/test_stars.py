@@ -11,9 +11,9 @@ import emucal as ec
 from emucal.cli import main
 from emucal.priors import as_prior
 from emucal.stellar.field import catalogue
-from emucal.stellar.field.posterior import _truncated_normal
 from emucal.stellar.field.priors import tabulate
 from emucal.stellar.field.setting import RESULTS, Measured, Surface
+from emucal.stellar.field.sightline import _truncated_normal
 from emucal.stellar.grid import read_grid
 
 BANDS = ["G", "BP", "RP"]
@@ -82,6 +82,11 @@ def test_the_catalogue_fit_is_the_pymc_model(fit, star, priors):
             below = float((posterior[name] < quick[name + suffix]).mean())
             # Four standard errors of a share of 300 draws.
             assert below == pytest.approx(share, abs=4 * np.sqrt(share * (1 - share) / 300)), name
+
+
+def test_one_stars_model_takes_the_options_of_the_catalogue(stars, fit):
+    model = ec.star_model(stars, row=3, grid=fit, priors={"av": 0.1}, progressbar=False)
+    assert [v.name for v in model.free_RVs] == ["log_age", "feh", "distance_modulus", "stage"]
 
 
 def test_the_ends_of_the_isochrones(grid, fit):

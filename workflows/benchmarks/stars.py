@@ -19,8 +19,9 @@ from measure import command
 import emucal as ec
 from emucal.stellar import priors
 from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.distance import parallax_of
 from emucal.stellar.field.posterior import EFFECTIVE_DRAWS
-from emucal.stellar.field.setting import DISTANCE, OLDEST, RESULTS, mean_extinction, parallax_of
+from emucal.stellar.field.setting import DISTANCE, OLDEST, RESULTS, mean_extinction
 from emucal.stellar.grid import read_grid
 
 BANDS = ["G", "BP", "RP"]

@@ -181,7 +181,8 @@ def _assemble(where: str, tables: list[tuple[str, pd.DataFrame]], names: list[st
                 point = _describe(table[list(DIMS)].iloc[clash.argmax()].to_dict())
                 raise InputError(f"{file}: gives a second, different {name} at {point}")
     for name in names:
-        for cell in np.argwhere(np.isnan(values[name]) & ~np.isnan(values["mass"]))[:1]:
+        if (absent := np.isnan(values[name]) & ~np.isnan(values["mass"])).any():
+            cell = np.argwhere(absent)[0]
             point = _describe({dim: axes[dim][i] for dim, i in zip(DIMS, cell, strict=True)})
             raise InputError(f"{where}: no file gives {name} at {point}; add one, or choose bands")
     axes["eep"] = axes["eep"].astype(int)

@@ -70,7 +70,8 @@ class TextTable:
 
     def finite(self, table: pd.DataFrame) -> pd.DataFrame:
         """Refuse NaN and infinity in a table from :meth:`numbers`."""
-        for row, column in np.argwhere(~np.isfinite(table.to_numpy()))[:1]:
+        if (bad := ~np.isfinite(table.to_numpy())).any():
+            row, column = np.argwhere(bad)[0]
             raise InputError(
                 f"{self.name}, line {table.index[row]}, column {table.columns[column]}: "
                 f"expected a number, got {table.iat[row, column]}"

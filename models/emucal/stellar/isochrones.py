@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from importlib.metadata import version
@@ -28,6 +29,8 @@ from emucal.storage import Result, save
 RECIPE = 2
 RIDGE_RUNS = 20
 PROPERTIES = ("log_teff", "log_g", "eep")
+# Fits tabulate the emulator this finely: a quarter and a half of MIST's own spacing.
+TABLE_STEPS = {"feh": 0.0625, "log_age": 0.025}
 
 type Grid = xr.Dataset | Result | None
 
@@ -93,9 +96,15 @@ def bands_of(fit: Result) -> list[str]:
     return [name for name in names if name not in (*PASSIVE, *PROPERTIES)]
 
 
-def passbands_of(fit: xr.DataTree) -> dict[str, str]:
-    """The column and photometric system that each band came from, if the grid said."""
-    return json.loads(json.loads(fit.attrs.get("grid", "{}")).get("passbands", "{}"))
+def grid_attributes(fit: xr.DataTree) -> dict[str, Any]:
+    """Those of the grid that a :func:`grid_emulator` was fitted to."""
+    return json.loads(fit.attrs.get("grid", "{}"))
+
+
+def passbands_of(fit: xr.DataTree, bands: Collection[str]) -> dict[str, str]:
+    """The column and photometric system that each of ``bands`` came from, if the grid said."""
+    origins = json.loads(grid_attributes(fit).get("passbands", "{}"))
+    return {band: origin for band, origin in origins.items() if band in bands}
 
 
 class Curves(NamedTuple):
@@ -116,7 +125,7 @@ class Isochrones:
     """A grid's emulator under one Step-A draw, for some of its outputs.
 
     The true isochrone is ``values + scale * factor @ z`` for a standard normal ``z`` that all
-    points share, plus an error of variance :meth:`diagonal`.
+    points share, plus an error of covariance ``scale**2 * rest`` and one of variance ``floor``.
 
     Parameters
     ----------
@@ -188,7 +197,3 @@ class Isochrones:
     def rest(self) -> np.ndarray:
         """(p, b, b): the part of :attr:`covariance` that :attr:`factor` leaves."""
         return self.covariance - self.factor @ self.factor.mT
-
-    def diagonal(self, scale: np.ndarray) -> np.ndarray:
-        """(m, p, b): the variance that :attr:`factor` leaves."""
-        return scale[:, None, None] ** 2 * np.abs(self.rest.diagonal(0, 1, 2)) + self.floor

@@ -1,7 +1,7 @@
 """Read the measurements of stars: magnitudes, colours, parallaxes and spectroscopy."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Any
 
@@ -66,15 +66,14 @@ class Photometry:
         return self.extras[:, list(EXTRAS).index(name)].T
 
     def subset(self, rows: Any) -> "Photometry":
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)[4:]})
+        by_star = ("values", "sd", "extras", "identifier", "problem")
+        return replace(self, **{name: getattr(self, name)[rows] for name in by_star})
 
     @property
-    def magnitudes(self) -> np.ndarray:
-        """(n, b): NaN where a star's measurements do not fix the band."""
-        design = np.isfinite(self.values)[..., None] * self.matrix
-        inverse = np.linalg.pinv(design)
-        fixed = (inverse @ design).diagonal(0, 1, 2) > 1 - 1e-9
-        return np.where(fixed, (inverse @ np.nan_to_num(self.values)[..., None])[..., 0], np.nan)
+    def saturation(self) -> np.ndarray:
+        """(n, k): the sd that a bright star's measurement has, beyond its stated error."""
+        limit, slope = np.transpose([SATURATION.get(name, (0.0, 0.0)) for name in self.names])
+        return slope * np.fmax(limit - self.values, 0)
 
 
 def read_photometry(
@@ -106,7 +105,8 @@ def _interpret(
 ) -> Photometry:
     ignored = table.require(ignore)
     # Beside a longitude l, b is the Galactic latitude.
-    ignored += ["b"] * ("l" in table.columns)
+    if "l" in table.columns:
+        ignored.append("b")
     offered = Names(column for column in table.columns if column not in ignored)
     terms, columns = _quantities(table, offered, bands)
     problem = np.full(len(table), "", dtype=object)

@@ -1,6 +1,6 @@
 """What is assumed of stars before their photometry is seen, and of the models' own faults."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,37 @@ SCATTER, DWARF_SCATTER = 0.01, 0.15
 DWARF_MASSES = (0.85, 0.55)
 
 
+# The families that allow no negative value.
+POSITIVE = ("Beta", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma", "LogNormal")
+
+type Bounds = Mapping[str, tuple[float, float]]
+
+
+def support(prior: Prior, within: tuple[float, float] | None = None) -> tuple[float, float]:
+    """The range that a prior allows, ``within`` another. If they do not meet, it is reversed."""
+    own, (low, high) = prior.parameters, within or (-np.inf, np.inf)
+    lower = own.get("value", own.get("lower", 0.0 if prior.family in POSITIVE else -np.inf))
+    upper = own.get("value", own.get("upper", 1.0 if prior.family == "Beta" else np.inf))
+    return max(lower, low), min(upper, high)
+
+
+def named_priors(given: Mapping[str, Any] | None, known: Collection[str]) -> dict[str, Prior]:
+    """The user's priors, under the ``known`` names, which may be typed in any case."""
+    found = {}
+    for typed, prior in (given or {}).items():
+        if (name := typed.lower()) not in known:
+            raise InputError(f"prior on {typed}: expected one of {', '.join(known)}")
+        if name in found:
+            raise InputError(f"prior on {name}: given twice")
+        try:
+            found[name] = as_prior(prior)
+        except InputError as error:
+            raise InputError(f"prior on {name}: {error}") from None
+    return found
+
+
 def stellar_priors(
-    bounds: Mapping[str, tuple[float, float]],
+    bounds: Bounds,
     given: Mapping[str, Any] | None = None,
     *,
     defaults: Mapping[str, Any] | None = None,
@@ -33,9 +62,7 @@ def stellar_priors(
     ``bounds`` are the grid's. A parameter that the grid does not vary is fixed. Other priors may
     reach beyond the bounds, where the likelihood must then be zero.
     """
-    given = {name: as_prior(prior) for name, prior in (given or {}).items()}
-    if unknown := [name for name in given if name not in PARAMETERS]:
-        raise InputError(f"a prior on {unknown[0]!r}: expected one of {', '.join(PARAMETERS)}")
+    given = named_priors(given, PARAMETERS)
     chosen = {
         "log_age": "Uniform({}, {})".format(*bounds["log_age"]),
         "feh": "TruncatedNormal(0, 0.3, {}, {})".format(*bounds["feh"]),
@@ -45,24 +72,26 @@ def stellar_priors(
         **given,
     }
     for name, (low, high) in bounds.items():
-        own = given[name].parameters if name in given else {}
-        least = own.get("value", own.get("lower", -np.inf))
-        most = own.get("value", own.get("upper", np.inf))
-        if name in given and given[name].family == "Normal":
-            least, most = own["mu"] + np.array([-3, 3]) * own["sigma"]
-        if least > high or most < low:
+        if name in given and not _reaches(given[name], low, high):
             raise InputError(f"the prior on {name} lies outside the grid's {low:g} to {high:g}")
         if low == high:
             chosen[name] = low
     return {name: as_prior(chosen[name]) for name in PARAMETERS}
 
 
-def mass_function(log_mass: Any, xp: Any = np) -> Any:
+def _reaches(prior: Prior, low: float, high: float) -> bool:
+    least, most = support(prior)
+    if prior.family == "Normal":
+        least, most = prior.parameters["mu"] + np.array([-3, 3]) * prior.parameters["sigma"]
+    return least <= high and most >= low
+
+
+def mass_function(log_mass: np.ndarray) -> np.ndarray:
     """The density in log10(initial mass) of the stars that are born above ``LIGHTEST``."""
     low, high = (1 - slope for slope in SLOPES)
     total = (1 - (LIGHTEST / BREAK) ** low) / low - 1 / high
     beyond = np.log(10) * (log_mass - np.log10(BREAK))
-    return xp.exp(xp.minimum(low * beyond, high * beyond)) * np.log(10) / total
+    return np.exp(np.minimum(low * beyond, high * beyond)) * np.log(10) / total
 
 
 def zero_point_sds(bands: Sequence[str]) -> np.ndarray:
@@ -70,13 +99,13 @@ def zero_point_sds(bands: Sequence[str]) -> np.ndarray:
     return np.array([ZERO_POINTS.get(short_name(band), ZERO_POINT) for band in bands])
 
 
-def dwarf_share(log_mass: Any, xp: Any = np) -> Any:
+def dwarf_share(log_mass: np.ndarray) -> np.ndarray:
     """How far the models' colours have failed: from 0 for the Sun, smoothly to 1 for M dwarfs."""
     start, end = np.log10(DWARF_MASSES)
-    share = xp.clip((log_mass - start) / (end - start), 0, 1)
+    share = np.clip((log_mass - start) / (end - start), 0, 1)
     return share**2 * (3 - 2 * share)
 
 
-def intrinsic_scatter(log_mass: Any, xp: Any = np) -> Any:
+def intrinsic_scatter(log_mass: np.ndarray) -> np.ndarray:
     """The sd of a real star about its model in each band, in magnitudes."""
-    return SCATTER + DWARF_SCATTER * dwarf_share(log_mass, xp)
+    return SCATTER + DWARF_SCATTER * dwarf_share(log_mass)

@@ -8,6 +8,7 @@ UNITS = {
     "distance_modulus": "mag",
     "av": "mag",
     "mass": "solar masses",
+    "teff": "K",
     "log_teff": "log10 K",
     "log_g": "log10 cm/s2",
 }

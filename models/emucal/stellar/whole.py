@@ -34,10 +34,12 @@ def whole_runs(grid: xr.Dataset, bands: Sequence[str]) -> Runs:
     end = np.sort(last)[max(min(len(last) // 2, len(last) - 3), 0)]
     knee = max(KNEE, np.ceil(np.median(first)) + 1)
     usable = (first < knee) & (last >= end)
-    if usable.sum() < 3 or end < knee + 10:
+    if end < knee + 10:
+        usable[:] = False
+    if usable.sum() < 3:
         raise InputError(
             f"the grid needs 3 isochrones or more that pass the mid main sequence (EEP {KNEE}) "
-            f"and end together; it has {usable.sum() * (end >= knee + 10)}"
+            f"and end together; it has {usable.sum()}"
         )
     late = np.arange(knee, end + 1)
     x = ragged.x[usable]

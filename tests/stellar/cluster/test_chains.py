@@ -20,10 +20,12 @@ def test_distant_modes_get_their_weights_and_their_shapes():
         return total, np.exp(logs - total) @ (modes - x) @ precision
 
     root, walls = 1.5 * np.linalg.cholesky(covariance), Walls([SoftBounds(-np.inf, np.inf)])
-    kernel, points = warm_up(density, modes, root, walls, tune=60, chains=2, rng=rng, advance=int)
+    transition, points = warm_up(
+        density, modes, root, walls, tune=60, chains=2, rng=rng, advance=int
+    )
     draws = [points[1]]
     for _ in range(2000):
-        draws.append(kernel(density, draws[-1], rng).point)
+        draws.append(transition(density, draws[-1], rng).point)
     x = np.array([point.vector for point in draws])
     far = x[:, 1] > 2.5
     assert far.mean() == pytest.approx(0.25, abs=0.06)
@@ -37,10 +39,10 @@ def test_a_ridge_that_runs_into_a_bound_is_sampled_without_divergences():
     walls, root = Walls([bounds]), np.array([[0.1, 0], [-0.1, 0.002]])
     density = walls.around(numpy_function([x], [logp, pt.grad(logp, x)]))
     start, options = np.array([[0.05, -0.05]]), {"tune": 60, "chains": 1, "advance": int}
-    kernel, [point] = warm_up(density, start, root, walls, **options, rng=rng)
-    moves = [kernel(density, point, rng)]
+    transition, [point] = warm_up(density, start, root, walls, **options, rng=rng)
+    moves = [transition(density, point, rng)]
     for _ in range(5000):
-        moves.append(kernel(density, moves[-1].point, rng))
+        moves.append(transition(density, moves[-1].point, rng))
     draws, exact = [m.point.vector[0] for m in moves], stats.truncnorm(-0.5, 2.5, 0.05, 0.1)
     assert not any(move.diverging for move in moves)
     assert stats.kstest(draws, exact.cdf).statistic < 0.05

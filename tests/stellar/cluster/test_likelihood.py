@@ -12,8 +12,8 @@ from emucal.stellar.cluster.discrepancy import TERMS
 from emucal.stellar.cluster.emulated import RANK
 from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.mixture import BINARY, MEMBER, Sheet, Stars, sum_out
+from emucal.stellar.cluster.observed import prepare
 from emucal.stellar.cluster.parameters import Parameters
-from emucal.stellar.cluster.sample import prepare
 from emucal.stellar.isochrones import Isochrones, bands_of
 from emucal.stellar.photometry import read_photometry
 from emucal.stellar.priors import SCATTER, mass_function
@@ -33,7 +33,7 @@ def plain(likelihood, **changes):
         "feh": FEH,
         "faint_limit": 50.0,
         "parallax_noise": 1.0,
-        "scatter": np.zeros(len(likelihood.sample.levels)),
+        "scatter": np.zeros(len(likelihood.observed.levels)),
         "discrepancy": np.zeros((len(likelihood.bands), len(TERMS))),
         "emulator_error": np.zeros(likelihood.emulated.rank),
     }
@@ -162,7 +162,7 @@ def test_millimagnitude_errors_do_not_alias(cluster_emulator):
     likelihood = likelihood_of(table_of(y, sd), cluster_emulator, 1)
     at = plain(likelihood, binary_fraction=0.4, field_fraction=0.999)
     member = likelihood(at, MEDIAN).moments[:, MEMBER]
-    gaps = np.log(member / (1 - member) * 999) + likelihood.sample.log_field - exact
+    gaps = np.log(member / (1 - member) * 999) + likelihood.observed.log_field - exact
     assert np.abs(gaps).max() < 0.25
     assert abs(gaps.mean()) < 0.05
 
@@ -180,7 +180,7 @@ def test_the_members_density_integrates_to_one_under_a_faint_limit(cluster_emula
         likelihood, **changes, binary_fraction=0.4, field_fraction=0.5, scatter=np.full(2, 0.05)
     )
     member = likelihood(at, MEDIAN).moments[:, MEMBER]
-    density = member / (1 - member) * np.exp(likelihood.sample.log_field)
+    density = member / (1 - member) * np.exp(likelihood.observed.log_field)
     assert density.sum() * 0.1 * 0.025 == pytest.approx(1, abs=0.01)
 
 
@@ -195,7 +195,7 @@ def test_the_gradient_is_that_of_the_density(cluster_emulator, cluster_grid):
     likelihood = likelihood_of(table.assign(membership=rng.random(len(table))), cluster_emulator, 3)
     at = Parameters(
         *(9.33, 0.03, 5.02, 0.21, 0.3, 0.2, 0.2, 13.5, 0.4, 4.0, 0.02, 0.3, 0.03, 0.1),
-        rng.uniform(0.01, 0.03, len(likelihood.sample.levels)),
+        rng.uniform(0.01, 0.03, len(likelihood.observed.levels)),
         rng.normal(0, 0.01, (3, len(TERMS))),
         rng.normal(0, 1, likelihood.emulated.rank),
     )

@@ -21,6 +21,8 @@ WINDOWS = (0.25, 0.5, 0.8)
 DIVERGENT = 1000.0
 # The main variables have the least normal posteriors, so they are moved this much further.
 STRETCH = 1.6
+# A jump along the first variable is normal, with this many of its sds.
+RIDGE_SDS = 2.5
 
 
 class Point(NamedTuple):
@@ -41,8 +43,8 @@ class Move(NamedTuple):
 
 
 @dataclass
-class Kernel:
-    """A transition that leaves any density unchanged."""
+class Transition:
+    """A trajectory and perhaps a jump, which leave any density unchanged."""
 
     root: np.ndarray  # (d, d), of the posterior's covariance
     modes: np.ndarray  # (m, d)
@@ -76,13 +78,9 @@ class Kernel:
         if len(self.modes) > 1 and rng.random() < 0.7:
             shift = np.subtract(*self.modes[rng.choice(len(self.modes), 2, replace=False)])
         else:
-            shift = (
-                2.5
-                * rng.standard_normal()
-                * self.root
-                @ self.root[0]
-                / np.linalg.norm(self.root[0])
-            )
+            # How every variable moves, on average, when the first moves by one sd.
+            ridge = self.root @ self.root[0] / np.linalg.norm(self.root[0])
+            shift = RIDGE_SDS * rng.standard_normal() * ridge
         other = Point.at(density, point.vector + shift)
         return other if np.log(rng.random()) < other.log_density - point.log_density else point
 
@@ -97,27 +95,26 @@ def warm_up(
     chains: int,
     rng: np.random.Generator,
     advance: Callable[[], None],
-) -> tuple[Kernel, list[Point]]:
-    """Tune one kernel on all chains together. They start from different modes, if there are any."""
-    kernel = Kernel(root, modes, walls)
+) -> tuple[Transition, list[Point]]:
+    """Tune one transition on all chains together. They start from different modes, if any."""
+    transition = Transition(root, modes, walls)
     points = [Point.at(density, modes[chain % len(modes)]) for chain in range(chains)]
     visited: list[Point] = []
     ends, steps = [int(share * tune) for share in WINDOWS], list[float]()
     for turn in range(1, tune + 1):
         for chain in range(chains):
-            move = kernel(density, points[chain], rng)
+            move = transition(density, points[chain], rng)
             points[chain] = move.point
-            kernel.step *= np.exp(
-                (move.acceptance_rate - TARGET_ACCEPT) * 2 / (len(steps) + 9) ** 0.7
-            )
-            steps.append(kernel.step)
+            gain = 2 / (len(steps) + 9) ** 0.7
+            transition.step *= np.exp(gain * (move.acceptance_rate - TARGET_ACCEPT))
+            steps.append(transition.step)
             advance()
         visited += points
         if turn in ends:
-            kernel.root = _metric(kernel.root, visited[len(visited) // 4 :])
+            transition.root = _metric(transition.root, visited[len(visited) // 4 :])
             steps = steps[-1:]
-    kernel.step = float(np.median(steps[len(steps) // 3 :] or [kernel.step]))
-    return kernel, points
+    transition.step = float(np.median(steps[len(steps) // 3 :] or [transition.step]))
+    return transition, points
 
 
 def _metric(root: np.ndarray, visited: list[Point]) -> np.ndarray:

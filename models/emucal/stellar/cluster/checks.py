@@ -10,8 +10,8 @@ from emucal.findings import Finding
 from emucal.sampling.convergence import judge_chains
 from emucal.stellar.cluster.discrepancy import FIRST_DWARF, TERMS, discrepancy_sds
 from emucal.stellar.cluster.members import WHITE
-from emucal.stellar.cluster.sample import Sample
-from emucal.stellar.priors import PARAMETERS, SCATTER
+from emucal.stellar.cluster.observed import Observed
+from emucal.stellar.priors import PARAMETERS, SCATTER, Bounds
 
 LEAST_MEMBERS = 5
 # In magnitudes: a scatter, and a mean residual, beyond what isochrones usually leave.
@@ -26,23 +26,24 @@ REMEDY = (
 type Draws = Mapping[str, np.ndarray]
 
 
-def judge_sampling(
-    within: Draws, diverging: np.ndarray, outer: np.ndarray, outer_error: float
-) -> Finding:
+def judge_sampling(within: Draws, statistics: xr.Dataset, outer_error: float) -> Finding:
+    diverging = statistics["diverging"].values
     finding = judge_chains(within, label="The cluster's sampler", diverging=diverging)
     if not finding.ok:
         return finding._replace(advice="Do not rely on this result: use more draws and tuning.")
-    if (count := len(np.unique(outer))) == 1:
+    if (count := len(np.unique(statistics["step_a_draw"]))) == 1:
         return finding
     text = f"{finding.text} The choice of {count} Step-A draws leaves {outer_error:.1%} of an sd."
-    return Finding("converged", text, "Use more draws." * (outer_error > MOST_OUTER_ERROR))
+    return Finding("converged", text, "Use more draws." if outer_error > MOST_OUTER_ERROR else "")
 
 
-def judge_grid(posterior: Draws, bounds: Mapping[str, tuple[float, float]]) -> Finding:
+def judge_grid(posterior: Draws, bounds: Bounds) -> Finding:
     """Whether the data press the posterior against the edge of the grid."""
     for name, (low, high) in bounds.items():
         draws = posterior[name]
-        for edge in (low, high) * bool(np.ptp(draws)):
+        if not np.ptp(draws):
+            continue
+        for edge in (low, high):
             # A posterior that merely reaches the edge, as a flat one does, is no sign of trouble.
             if np.median(np.abs(draws - edge)) < min(1.2 * draws.std(), 0.1):
                 text = f"The posterior of {name} presses against the grid's edge at {edge:g}."
@@ -50,34 +51,34 @@ def judge_grid(posterior: Draws, bounds: Mapping[str, tuple[float, float]]) -> F
     return Finding("emulator", "The posterior lies within the grid of isochrones.")
 
 
-def judge_fit(posterior: Draws, stars: xr.Dataset, sample: Sample) -> Finding:
-    membership = stars["membership"].values[sample.rows]
-    members, offered = membership.sum(), sample.membership.sum()
-    count = f"{members:.0f} of the {len(sample)} stars lie on the isochrone"
+def judge_fit(posterior: Draws, stars: xr.Dataset, observed: Observed) -> Finding:
+    membership = stars["membership"].values[observed.rows]
+    members, offered = membership.sum(), observed.membership.sum()
+    count = f"{members:.0f} of the {len(observed)} stars lie on the isochrone"
     if members < max(offered / 3, min(LEAST_MEMBERS, 0.6 * offered)):
         return Finding("fit", f"Only {count}.", REMEDY)
     scatter = np.median(posterior["scatter"], axis=(0, 1))
     if scatter.max() > MOST_SCATTER:
-        name = sample.levels[scatter.argmax()][0]
+        name = observed.levels[scatter.argmax()][0]
         return Finding("fit", f"Only a scatter of {scatter.max():.2f} in {name} fits.", REMEDY)
-    bands, offsets = sample.photometry.bands, posterior["discrepancy"].mean(axis=(0, 1))
+    bands, offsets = observed.photometry.bands, posterior["discrepancy"].mean(axis=(0, 1))
     sds = np.abs(offsets / discrepancy_sds(bands))[:, :FIRST_DWARF]
     if sds.max() > MOST_SDS:
         band, term = np.unravel_index(sds.argmax(), sds.shape)
         text = f"Only a shift of {offsets[band, term]:+.2f} in {bands[band]} ({TERMS[term]}) fits."
         return Finding("fit", text, REMEDY)
-    order = np.argsort(sample.brightness)
+    order = np.argsort(observed.brightness)
     order = order[membership[order] > 0.5]
-    residuals = stars["residual"].isel(star=sample.rows).to_pandas()
+    residuals = stars["residual"].isel(star=observed.rows).to_pandas()
     for part in np.array_split(order, int(np.clip(len(order) // 12, 1, 10))):
         own = residuals.iloc[part]
         for name, mean in own.mean().items():
             if abs(mean) > MOST_RESIDUAL and abs(mean) > MOST_SDS * own[name].sem():
-                where = f"{sample.photometry.names[sample.reference]} = "
-                where += f"{np.median(sample.brightness[part]):.1f}"
+                where = f"{observed.photometry.names[observed.reference]} = "
+                where += f"{np.median(observed.brightness[part]):.1f}"
                 return Finding("fit", f"Stars near {where} miss by {mean:+.2f} in {name}.", REMEDY)
     white = int((stars["flag"] == WHITE).sum())
-    others = f" Of the others, {white} may be white dwarfs." * bool(white)
+    others = f" Of the others, {white} may be white dwarfs." if white else ""
     most = np.hypot(scatter.max(), SCATTER)
     return Finding("fit", f"{count}, with a scatter of up to {most:.3f} mag.{others}")
 
@@ -89,6 +90,9 @@ def judge_information(posterior: Draws, prior: Draws) -> Finding:
     ratios = {k: width(posterior[k]) / width(prior[k]) for k in PARAMETERS if width(prior[k])}
     informed = ", ".join(f"{k} ({ratio:.2g})" for k, ratio in ratios.items() if ratio < INFORMED)
     rest = ", ".join(name for name, ratio in ratios.items() if ratio >= INFORMED)
-    text = f"Informed, with the posterior's width over the prior's: {informed}. " * bool(informed)
-    text += f"About as wide as the prior: {rest}." * bool(rest)
-    return Finding("informed", text.strip() or "All four parameters were fixed.")
+    sentences = []
+    if informed:
+        sentences.append(f"Informed, with the posterior's width over the prior's: {informed}.")
+    if rest:
+        sentences.append(f"About as wide as the prior: {rest}.")
+    return Finding("informed", " ".join(sentences) or "All four parameters were fixed.")

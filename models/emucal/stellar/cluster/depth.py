@@ -58,8 +58,8 @@ def place_members(
     nudged = place(parallax, *(geometry[:, None, None] + NUDGES))
 
     def backward(by: Placed, gradient: Gradient) -> None:
-        changes = sum((own[1:] - own[0]) @ slope for own, slope in zip(nudged, by, strict=True))
-        for name, change in zip(GEOMETRY, changes, strict=True):
+        changes = [(own[1:] - own[0]) @ slope for own, slope in zip(nudged, by, strict=True)]
+        for name, change in zip(GEOMETRY, np.sum(changes, axis=0), strict=True):
             gradient[name] += change / STEP
 
     return Placed(*(own[0] for own in nudged)), backward

@@ -11,8 +11,8 @@ from scipy.special import log_ndtr
 from emucal.stellar.cluster.cells import ACROSS, ALONG, CENTRE, detected
 from emucal.stellar.cluster.depth import modulus_variance
 from emucal.stellar.cluster.mixture import Sheet
+from emucal.stellar.cluster.observed import Observed
 from emucal.stellar.cluster.parameters import Gradient, Parameters
-from emucal.stellar.cluster.sample import Sample
 from emucal.stellar.distance import POGSON
 
 # The sharpest faint limit, in magnitudes.
@@ -20,13 +20,13 @@ LEAST_WIDTH = 0.1
 
 
 class Detection:
-    def __init__(self, sample: Sample) -> None:
-        self._column, self._brightness = sample.reference, sample.brightness
+    def __init__(self, observed: Observed) -> None:
+        self._column, self._brightness = observed.reference, observed.brightness
         # The typical star's noise blurs the faint limit: its stated part, and each scatter's share.
-        seen = sample.seen[:, sample.reference]
-        self._stated = np.median(sample.variance[seen, sample.reference])
-        levels = sample.level[seen, sample.reference]
-        self._levels = np.bincount(levels, minlength=len(sample.levels)) / len(levels)
+        seen = observed.seen[:, observed.reference]
+        self._stated = np.median(observed.variance[seen, observed.reference])
+        levels = observed.level[seen, observed.reference]
+        self._levels = np.bincount(levels, minlength=len(observed.levels)) / len(levels)
 
     def __call__(
         self, at: Parameters, sheet: Sheet
@@ -51,11 +51,10 @@ class Detection:
             by_sheet.weights[:] += by_share * share
             by_sheet.scatter[:, column] += by_blur
             by_sheet.depth[:] += by_blur
-            by_sheet.cells[:, :, column, CENTRE] -= by_limit
+            cells, by_cells = sheet.cells[:, :, column], by_sheet.cells[:, :, column]
+            by_cells[..., CENTRE] -= by_limit
             for side in (ALONG, ACROSS):
-                by_sheet.cells[:, :, column, side] += (
-                    2 * by_variance * sheet.cells[:, :, column, side]
-                )
+                by_cells[..., side] += 2 * by_variance * cells[..., side]
 
             by_shared = by_blur.sum()
             by_margin = by * np.exp(-(margin**2) / 2 - log_seen) / np.sqrt(2 * np.pi)

@@ -1,6 +1,5 @@
 """From a table of photometry to a cluster's posterior."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,15 +15,17 @@ from emucal.priors import Prior
 from emucal.progress import progress
 from emucal.stellar.cluster import checks
 from emucal.stellar.cluster.likelihood import ClusterLikelihood
+from emucal.stellar.cluster.observed import prepare
 from emucal.stellar.cluster.priors import cluster_priors
-from emucal.stellar.cluster.sample import prepare
-from emucal.stellar.isochrones import Grid, bands_of, grid_emulator, passbands_of
-from emucal.stellar.photometry import read_photometry
+from emucal.stellar.cluster.scan import MOST_STARTS
+from emucal.stellar.isochrones import Grid, bands_of, grid_attributes, grid_emulator, passbands_of
+from emucal.stellar.photometry import Photometry, read_photometry
 from emucal.storage import Result, load, new_result
+from emucal.tables.sources import Source
 
 
 def fit_cluster(
-    photometry: Any,
+    photometry: Source,
     *,
     grid: Grid = None,
     priors: Mapping[str, Any] | None = None,
@@ -72,65 +73,60 @@ def fit_cluster(
     # Only now, so that bad input is refused without the seconds that importing PyMC takes.
     from emucal.stellar.cluster.posterior import sample_posterior
 
-    total, sample = chains * (draws + tune) + 16, likelihood.sample
-    with threadpool_limits(1), progress(f"Cluster, case {case}", total, progressbar) as advance:
-        sizes = {"draws": draws, "tune": tune, "chains": chains}
+    observed, steps = likelihood.observed, chains * (draws + tune) + MOST_STARTS
+    with threadpool_limits(1), progress(f"Cluster, case {case}", steps, progressbar) as advance:
         rng = np.random.default_rng(seed)
-        sampled = sample_posterior(likelihood, chosen, **sizes, rng=rng, advance=advance)
-
-    def labelled(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
-        found = xr.Dataset(
-            {k: (("chain", "draw", *sampled.dims.get(k, ())), v) for k, v in arrays.items()}
+        drawn = sample_posterior(
+            likelihood, chosen, draws=draws, tune=tune, chains=chains, rng=rng, advance=advance
         )
-        labels = {"chain": range(chains), "draw": range(draws), **sampled.coords}
-        return found.assign_coords({dim: list(labels[dim]) for dim in found.dims})
 
-    posterior, stats, stars = sampled.posterior, sampled.statistics, sampled.members.stars()
-    table = sample.photometry
-    observed = {
-        "value": (("star", "quantity"), table.values),
-        "sd": (("star", "quantity"), table.sd),
-        "parallax": ("star", table.extra("parallax")[0]),
-        "parallax_sd": ("star", table.extra("parallax")[1]),
-        "matrix": (("quantity", "band"), table.matrix),
-    }
+    table, stars = observed.photometry, drawn.members.stars()
+    # A fixed parameter is in the settings; a constant would only confuse ArviZ.
+    free = [k for k in drawn.posterior if k not in chosen or chosen[k].family != "Fixed"]
     groups = {
-        # A fixed parameter is in the settings; a constant would only confuse ArviZ.
-        "posterior": labelled({k: v for k, v in posterior.items() if not _fixed(chosen.get(k))}),
-        "sample_stats": labelled(stats),
-        "observed_data": xr.Dataset(observed, {"quantity": table.names, "band": table.bands}),
+        "posterior": drawn.posterior[free],
+        "sample_stats": drawn.statistics,
+        "observed_data": _observed_data(table),
         "stars": stars,
-        "isochrones": sampled.members.isochrones(),
+        "isochrones": drawn.members.isochrones(),
     }
-    outer = stats["step_a_draw"]
+    posterior = {name: variable.values for name, variable in drawn.posterior.items()}
     result = new_result(
         "cluster",
         groups,
         case=likelihood.case,
         priors={name: prior.model_dump() for name, prior in chosen.items()},
-        grid=json.loads(likelihood.fit.attrs.get("grid", "{}")),
-        passbands={k: v for k, v in passbands_of(likelihood.fit).items() if k in table.bands},
+        grid=grid_attributes(likelihood.fit),
+        passbands=passbands_of(likelihood.fit, table.bands),
         extinction=dict(zip(table.bands, likelihood.extinction.tolist(), strict=True)),
         columns=table.columns,
-        reference=table.names[sample.reference],
+        reference=table.names[observed.reference],
         seed=seed,
         findings=[
-            checks.judge_sampling(sampled.within, stats["diverging"], outer, sampled.outer_error),
+            checks.judge_sampling(drawn.within, drawn.statistics, drawn.outer_error),
             checks.judge_grid(posterior, likelihood.emulated.bounds),
-            checks.judge_fit(posterior, stars, sample),
-            checks.judge_information(posterior, sampled.prior),
+            checks.judge_fit(posterior, stars, observed),
+            checks.judge_information(posterior, drawn.prior),
         ],
     )
     warn_of(findings_of(result))
     return result
 
 
-def _fixed(prior: Prior | None) -> bool:
-    return prior is not None and prior.family == "Fixed"
+def _observed_data(table: Photometry) -> xr.Dataset:
+    parallax, parallax_sd = table.extra("parallax")
+    variables = {
+        "value": (("star", "quantity"), table.values),
+        "sd": (("star", "quantity"), table.sd),
+        "parallax": ("star", parallax),
+        "parallax_sd": ("star", parallax_sd),
+        "matrix": (("quantity", "band"), table.matrix),
+    }
+    return xr.Dataset(variables, {"quantity": table.names, "band": table.bands})
 
 
 def _pose(
-    photometry: Any,
+    photometry: Source,
     grid: Grid,
     priors: Mapping[str, Any] | None,
     case: int,
@@ -141,13 +137,13 @@ def _pose(
     if str(case) not in ("1", "2", "3"):
         raise InputError(f"no case {case!r} for a cluster; expected 1, 2 or 3")
     fit = grid_emulator(grid, progressbar=progressbar)
-    sample = prepare(read_photometry(photometry, bands_of(fit), ignore=ignore))
-    likelihood = ClusterLikelihood(sample, fit, int(case), extinction)
-    return likelihood, cluster_priors(sample, likelihood.emulated.bounds, priors or {})
+    observed = prepare(read_photometry(photometry, bands_of(fit), ignore=ignore))
+    likelihood = ClusterLikelihood(observed, fit, int(case), extinction)
+    return likelihood, cluster_priors(observed, likelihood.emulated.bounds, priors)
 
 
 def cluster_model(
-    photometry: Any,
+    photometry: Source,
     *,
     grid: Grid = None,
     priors: Mapping[str, Any] | None = None,

@@ -5,11 +5,11 @@ from functools import lru_cache
 import numpy as np
 
 from emucal.stellar.cluster.discrepancy import shapes
-from emucal.stellar.isochrones import Isochrones
+from emucal.stellar.isochrones import TABLE_STEPS, Isochrones
 from emucal.stellar.priors import mass_function
 
-# In feh and log age: a quarter and a half of MIST's spacing.
-STEPS = np.array([0.0625, 0.025])
+STEPS = np.array([TABLE_STEPS["feh"], TABLE_STEPS["log_age"]])
+# The table is filled in squares of this many steps a side.
 TILE = 4
 # In magnitudes. Where the emulator is less sure than this, chords may stray further.
 CHORD_ERROR, LONGEST_CHORD = 0.002, 0.25

@@ -7,7 +7,7 @@ A star with photometry ``y`` and parallax ``v`` has the density ::
 
 where ``chance`` is its own ``membership`` times ``1 - field_fraction``. The cells and their
 weights come from ``population``, ``p(v)`` from ``depth``, ``detected`` from ``detection``, the sum
-from ``mixture`` and ``field`` from ``sample``.
+from ``mixture`` and ``field`` from ``observed``.
 
 Each part returns its value and a function, ``backward``, that carries a gradient in that value to
 the part's arguments. ``by_x`` is the gradient of the log density in ``x``.
@@ -25,9 +25,9 @@ from emucal.stellar.cluster.depth import Placed, place_members
 from emucal.stellar.cluster.detection import Detection
 from emucal.stellar.cluster.emulated import Emulated
 from emucal.stellar.cluster.mixture import Sheet, Stars, sum_out
+from emucal.stellar.cluster.observed import Observed
 from emucal.stellar.cluster.parameters import LEAST_CHANCE, Gradient, Parameters
 from emucal.stellar.cluster.population import Singles, single_stars, with_binaries
-from emucal.stellar.cluster.sample import Sample
 
 
 class Evaluated(NamedTuple):
@@ -44,42 +44,48 @@ class Evaluated(NamedTuple):
 class ClusterLikelihood:
     def __init__(
         self,
-        sample: Sample,
+        observed: Observed,
         fit: xr.DataTree,
         case: int,
         extinction: Mapping[str, float] | None = None,
     ) -> None:
-        self.sample, self.fit, self.case = sample, fit, case
-        self.bands, self.matrix = sample.photometry.bands, sample.photometry.matrix
+        self.observed, self.fit, self.case = observed, fit, case
+        self.bands, self.matrix = observed.photometry.bands, observed.photometry.matrix
         self.extinction = extinction_ratios(self.bands, extinction)
         self.emulated = Emulated(fit, self.bands, self.matrix, exact=case == 1)
-        self._detection = Detection(sample)
+        self._detection = Detection(observed)
 
     def __call__(self, at: Parameters, draw: int) -> Evaluated:
         """Under one Step-A draw, or ``MEDIAN``."""
-        sample, emulated, last = self.sample, self.emulated.draw(draw), self.emulated.last_companion
+        observed, emulated, last = (
+            self.observed,
+            self.emulated.draw(draw),
+            self.emulated.last_companion,
+        )
         singles, singles_backward = single_stars(at, emulated, self.extinction)
         sheet, sheet_backward = with_binaries(at, singles, emulated, self.matrix, last)
-        placed, placed_backward = place_members(at, sample.parallax)
+        placed, placed_backward = place_members(at, observed.parallax)
         log_detected, detected_backward = self._detection(at, sheet)
-        offered = sample.membership * (1 - 2 * LEAST_CHANCE)
+        offered = observed.membership * (1 - 2 * LEAST_CHANCE)
         chance = LEAST_CHANCE + offered * (1 - at.field_fraction)
-        log_field = np.log1p(-chance) + sample.log_field
+        log_field = np.log1p(-chance) + observed.log_field
         stars = Stars(
-            values=sample.values - placed.behind[:, None] * sample.grey,
-            noise=sample.variance + at.scatter[sample.level] ** 2,
+            values=observed.values - placed.behind[:, None] * observed.grey,
+            noise=observed.variance + at.scatter[observed.level] ** 2,
             depth=placed.variance,
             log_odds=np.log(chance) + placed.log_parallax + log_detected - log_field,
         )
-        over_field, by_stars, by_sheet, moments = sum_out(stars, sample.seen, sheet, sample.grey)
+        over_field, by_stars, by_sheet, moments = sum_out(
+            stars, observed.seen, sheet, observed.grey
+        )
 
         gradient: Gradient = defaultdict(float)
         member = by_stars.log_odds
-        by_noise = np.bincount(sample.level.ravel(), by_stars.noise.ravel(), len(at.scatter))
+        by_noise = np.bincount(observed.level.ravel(), by_stars.noise.ravel(), len(at.scatter))
         gradient["scatter"] = 2 * at.scatter * by_noise
         gradient["field_fraction"] = offered @ ((1 - member) / (1 - chance) - member / chance)
         detected_backward(member, by_sheet, gradient)
-        placed_backward(Placed(member, -by_stars.values @ sample.grey, by_stars.depth), gradient)
+        placed_backward(Placed(member, -by_stars.values @ observed.grey, by_stars.depth), gradient)
         singles_backward(sheet_backward(by_sheet, gradient), gradient)
 
         total, pulls = over_field + log_field.sum(), -by_stars.values

@@ -22,9 +22,9 @@ class Members:
     """Sums over posterior draws."""
 
     def __init__(self, likelihood: ClusterLikelihood) -> None:
-        self._likelihood, self._count = likelihood, len(likelihood.sample)
+        self._likelihood, self._count = likelihood, len(likelihood.observed)
         # Membership, and that times: the chance of a companion, the mass, its square, residuals.
-        self._sums = np.zeros((self._count, 4 + likelihood.sample.seen.shape[1]))
+        self._sums = np.zeros((self._count, 4 + likelihood.observed.seen.shape[1]))
         self._curves: list[np.ndarray] = []
         self._moduli: list[float] = []
         self._behind = np.zeros(self._count)
@@ -53,24 +53,24 @@ class Members:
                 "mass": (("sample", "point"), curves[..., 0]),
                 "value": (("sample", "point", "quantity"), curves[..., 1:]),
             },
-            {"quantity": self._likelihood.sample.photometry.names},
+            {"quantity": self._likelihood.observed.photometry.names},
         )
 
     def stars(self) -> xr.Dataset:
         """One entry for each row of the table. All but ``membership`` suppose a member."""
-        sample = self._likelihood.sample
-        photometry, membership = sample.photometry, self._sums[:, 0] / len(self._curves)
+        observed = self._likelihood.observed
+        photometry, membership = observed.photometry, self._sums[:, 0] / len(self._curves)
         weight = np.where(membership < LEAST_MEMBERSHIP, np.nan, self._sums[:, 0])
         binary, mass, squared, *residuals = self._sums[:, 1:].T / weight
         flag = np.full(len(photometry), "no photometry", dtype=object)
-        flag[sample.rows] = np.where(membership < 0.5, np.where(self._white(), WHITE, OFF), "")
+        flag[observed.rows] = np.where(membership < 0.5, np.where(self._white(), WHITE, OFF), "")
 
         def by_row(values: np.ndarray) -> np.ndarray:
             full = np.full((len(photometry), *values.shape[1:]), np.nan)
-            full[sample.rows] = values
+            full[observed.rows] = values
             return full
 
-        residual = np.where(sample.seen, np.transpose(residuals), np.nan)
+        residual = np.where(observed.seen, np.transpose(residuals), np.nan)
         return xr.Dataset(
             {
                 "id": ("star", photometry.identifier.astype(str)),
@@ -87,16 +87,16 @@ class Members:
 
     def _white(self) -> np.ndarray:
         """Which stars are intrinsically faint, and far below the dwarfs of their colours."""
-        sample, curve = self._likelihood.sample, np.median(self._curves, axis=0)[:, 1:]
+        observed, curve = self._likelihood.observed, np.median(self._curves, axis=0)[:, 1:]
         curve = curve[: self._likelihood.emulated.last_companion]
-        gaps = (sample.values[:, None] - curve) * sample.seen[:, None]
-        grey = sample.seen * sample.grey
+        gaps = (observed.values[:, None] - curve) * observed.seen[:, None]
+        grey = observed.seen * observed.grey
         below = (gaps @ grey[..., None])[..., 0] / np.maximum(grey.sum(axis=1), 1)[:, None]
         alike = ((gaps - below[..., None] * grey[:, None]) ** 2).sum(axis=2).argmin(axis=1)
         # A star with a good parallax is judged at its own distance.
-        value, sd = sample.parallax
+        value, sd = observed.parallax
         modulus = np.median(self._moduli)
         further = -5 * np.log10(np.where(value > 5 * sd, value / parallax_of(modulus), 1.0))
-        faint = sample.brightness - modulus - further > WHITE_DWARF
+        faint = observed.brightness - modulus - further > WHITE_DWARF
         low = below[np.arange(self._count), alike] - further > BELOW_MAIN_SEQUENCE
-        return faint & low & (sample.seen.sum(axis=1) > 1)
+        return faint & low & (observed.seen.sum(axis=1) > 1)

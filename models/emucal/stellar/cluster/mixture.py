@@ -129,7 +129,7 @@ class Match(NamedTuple):
 
 
 @inlined
-def _match(star: np.ndarray, flat: np.ndarray, c: int, depth: float, grey: Grey) -> Match:
+def _match(star: np.ndarray, flat: np.ndarray, c: int | np.uint64, depth: float, grey: Grey) -> Match:
     # Products of the residual r, d, e and g, under the diagonal precision w.
     rr = rd = re = rg = dd = de = dg = ee = eg = gg = 0.0
     height = 1.0
@@ -159,8 +159,8 @@ def _measure(
     flat: np.ndarray,
     depths: np.ndarray,
     grey: Grey,
-    start: int,
-    stop: int,
+    start: np.uint64,
+    stop: np.uint64,
     distance: np.ndarray,
     peak: np.ndarray,
 ) -> None:

@@ -13,11 +13,10 @@ from emucal.stellar.cluster.bounds import SoftBounds
 from emucal.stellar.cluster.discrepancy import TERMS, discrepancy_sds
 from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.parameters import Parameters
-from emucal.stellar.cluster.priors import limits_of
-from emucal.stellar.priors import PARAMETERS, SCATTER
+from emucal.stellar.priors import PARAMETERS, SCATTER, support
 
 
-def unregistered(prior: Prior, name: str) -> Any:
+def _unregistered(prior: Prior, name: str) -> Any:
     """The prior's distribution, outside any model."""
     with pm.Model(model=None):
         return prior.variable(name)
@@ -28,11 +27,11 @@ def build_model(likelihood: ClusterLikelihood, priors: Mapping[str, Prior]) -> p
 
     That draw is data, ``step_a_draw``, and not a variable: this is the cut.
     """
-    sample = likelihood.sample
+    observed = likelihood.observed
     rank = likelihood.emulated.rank
     coords = {
         "band": likelihood.bands,
-        "measurement": [name if stated else f"{name} (no sd)" for name, stated in sample.levels],
+        "measurement": [name if stated else f"{name} (no sd)" for name, stated in observed.levels],
         "term": TERMS,
         "direction": range(rank),
     }
@@ -42,8 +41,8 @@ def build_model(likelihood: ClusterLikelihood, priors: Mapping[str, Prior]) -> p
         given = {}
         for name, prior in priors.items():
             if name in PARAMETERS and prior.family != "Fixed":
-                bounds = SoftBounds(*limits_of(prior, name, likelihood.emulated.bounds))
-                variable = unregistered(prior, name)
+                bounds = SoftBounds(*support(prior, likelihood.emulated.bounds.get(name)))
+                variable = _unregistered(prior, name)
                 given[name] = model.register_rv(variable, name, default_transform=bounds)
             else:
                 shape = tuple(len(coords[dim]) for dim in dims.get(name, ()))
@@ -55,7 +54,7 @@ def build_model(likelihood: ClusterLikelihood, priors: Mapping[str, Prior]) -> p
             )
         if "scatter" not in priors:
             # Where errors are not stated, the scatter has to stand for them too.
-            stated = np.array([stated for _, stated in sample.levels])
+            stated = np.array([stated for _, stated in observed.levels])
             centre, spread = np.log(np.where(stated, 0.5, 2) * SCATTER), np.where(stated, 0.7, 0.9)
             given["scatter"] = pm.LogNormal(
                 "scatter", centre, spread, shape=len(stated), dims="measurement"
@@ -63,7 +62,7 @@ def build_model(likelihood: ClusterLikelihood, priors: Mapping[str, Prior]) -> p
         if "faint_limit" not in priors:
             # Counted in widths from the faintest stars, the limit hardly depends on its width.
             reach = pm.StudentT("faint_reach", nu=4, mu=1, sigma=2)
-            limit = sample.faint_end - reach * given["faint_width"]
+            limit = observed.faint_end - reach * given["faint_width"]
             given["faint_limit"] = pm.Deterministic("faint_limit", limit)
         if likelihood.case > 1:
             given["emulator_error"] = pm.Normal("emulator_error", shape=rank, dims="direction")

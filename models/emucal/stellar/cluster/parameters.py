@@ -27,6 +27,6 @@ class Parameters(NamedTuple):
     parallax_noise: Any  # for parallaxes without an error
     dwarf_scatter: Any  # of cool dwarfs, in each column
     dwarf_spread: Any  # and in all of their magnitudes together
-    scatter: Any  # (len(sample.levels),)
+    scatter: Any  # (len(observed.levels),)
     discrepancy: Any  # (b, len(TERMS))
     emulator_error: Any  # (r,), the z of m + L z

@@ -1,48 +1,41 @@
 """Sample a cluster's PyMC model: find its modes, warm up once, then draw under Step A's draws."""
 
-import math
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 from pytensor.compile import Mode
 
 from emucal.calibration.likelihood import MEDIAN
-from emucal.emulators.emulator import emulator_of
 from emucal.errors import InputError
 from emucal.priors import Prior
-from emucal.sampling.cut import OUTER_ERROR
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.graphs import numpy_function
 from emucal.sampling.laplace import LogDensity
 from emucal.stellar.cluster.bounds import Walls
 from emucal.stellar.cluster.chains import Move, Point, warm_up
-from emucal.stellar.cluster.emulated import FIRST_ROUND
 from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.members import Members
 from emucal.stellar.cluster.model import build_model
-from emucal.stellar.cluster.priors import limits_of
-from emucal.stellar.cluster.search import find_peaks, scan
-from emucal.stellar.priors import PARAMETERS
+from emucal.stellar.cluster.outer import PROBES, OuterDraws
+from emucal.stellar.cluster.scan import scan
+from emucal.stellar.cluster.search import find_peaks
+from emucal.stellar.priors import PARAMETERS, support
 
 PRIOR_DRAWS = 2000
 # Transitions discarded after each change of Step-A draw, and the fewest kept.
 SETTLE, LEAST_KEPT = 3, 20
-# The effect of a Step-A draw is measured at this many points of the posterior.
-PROBES = 12
 # The stars are described from about this many draws.
 DESCRIBED = 100
 
 
-class Sampled(NamedTuple):
-    """Arrays are (chain, draw, ...)."""
+class ClusterDraws(NamedTuple):
+    """Variables are (chain, draw, ...)."""
 
-    posterior: dict[str, np.ndarray]
-    statistics: dict[str, np.ndarray]
-    dims: dict[str, tuple[str, ...]]
-    coords: dict[str, list[str | int]]
+    posterior: xr.Dataset
+    statistics: xr.Dataset
     prior: dict[str, np.ndarray]  # (PRIOR_DRAWS or fewer,) of PARAMETERS
     within: dict[str, np.ndarray]  # unconstrained, less the shift that each Step-A draw causes
     outer_error: float  # in the means of PARAMETERS, from the choice of Step-A draws; in sds
@@ -58,7 +51,7 @@ def sample_posterior(
     chains: int,
     rng: np.random.Generator,
     advance: Callable[[], None],
-) -> Sampled:
+) -> ClusterDraws:
     model = build_model(likelihood, priors)
     compiled = Compiled(model)
     prior, typical = _draw_prior(model, priors, likelihood, rng)
@@ -73,68 +66,72 @@ def sample_posterior(
     def given(draw: int) -> LogDensity:
         return walls.around(Density(compiled, {"step_a_draw": draw}, typical))
 
-    modes, options = np.array([*map(walls.hard, modes)]), {"tune": tune, "chains": chains}
-    kernel, points = warm_up(given(MEDIAN), modes, root, walls, **options, rng=rng, advance=advance)
-    sd = np.linalg.norm(kernel.root, axis=1)
+    modes = np.array([walls.hard(mode) for mode in modes])
+    transition, points = warm_up(
+        given(MEDIAN), modes, root, walls, tune=tune, chains=chains, rng=rng, advance=advance
+    )
 
     probes: list[Point] = []
     while likelihood.case == 3 and len(probes) < PROBES:
-        points = [kernel(given(MEDIAN), point, rng).point for point in points]
+        points = [transition(given(MEDIAN), point, rng).point for point in points]
         probes += points
-
-    @cache
-    def shift(draw: int) -> np.ndarray:
-        """How far this Step-A draw moves the posterior's mean, to first order."""
-        density = given(draw)
-        pulls = [density(point.vector)[1] - point.gradient for point in probes]
-        return kernel.root @ (sum(pulls, 0 * sd) / max(len(probes), 1) @ kernel.root)
-
-    def spread(some: list[int]) -> float:
-        return float(
-            (np.std([*map(shift, some)], axis=0, ddof=len(some) > 1) / sd)[: len(main)].max(
-                initial=0
-            )
-        )
-
-    outer = [MEDIAN] * chains
+    outer = OuterDraws(given, probes, transition.root, len(main))
     if likelihood.case == 3:
-        # The same order every time, so that a series of clusters shares the work of each draw.
-        order = np.random.default_rng(0).permutation(len(emulator_of(likelihood.fit))).tolist()
-        wanted = max(FIRST_ROUND, (spread(order[:FIRST_ROUND]) / OUTER_ERROR) ** 2)
-        each = max(min(math.ceil(wanted / chains), draws // LEAST_KEPT, len(order) // chains), 1)
-        outer = np.resize(order, each * chains).tolist()
-    blocks = np.array_split(np.arange(draws), len(outer) // chains)
-    members, moves, shifts = Members(likelihood), [], []
+        available = len(likelihood.emulated.emulator)
+        chosen = outer.choose(available, chains=chains, most=draws // LEAST_KEPT)
+    else:
+        chosen = np.full((chains, 1), MEDIAN)
+
+    # Each chain passes through its own Step-A draws, and stays equally long with each.
+    lengths = [len(block) for block in np.array_split(np.arange(draws), chosen.shape[1])]
+    members, moves, shifts = Members(likelihood), list[Move](), []
     every = max(draws * chains // DESCRIBED, 4)
-    for k, draw in enumerate(outer):
-        density, chain, block = given(draw), k // len(blocks), blocks[k % len(blocks)]
-        point = Point.at(density, points[chain].vector)
-        shifts.append(shift(draw))
-        for _ in range(SETTLE * (draw != MEDIAN)):
-            point = kernel(density, point, rng).point
-        for _ in block:
-            moves.append(kernel(density, point, rng))
-            points[chain] = point = moves[-1].point
-            if len(moves) % every == 0:
-                members.add(likelihood.parameters(median.constrain(walls.soft(point.vector))), draw)
-            advance()
-    sizes = [len(block) for block in blocks] * chains
-    vectors = np.array([move.point.vector for move in moves])
-    statistics = {name: [getattr(move, name) for move in moves] for name in Move._fields[1:]}
-    statistics |= {"lp": [move.point.log_density for move in moves]}
-    statistics |= {"step_a_draw": np.repeat(outer, sizes).tolist()}
-    centred = (vectors - np.repeat(shifts, sizes, axis=0)).reshape(chains, draws, -1)
-    places = median.unpack(np.arange(len(sd)))
-    return Sampled(
-        median.constrain(np.reshape([*map(walls.soft, vectors)], centred.shape)),
-        {name: np.reshape(values, (chains, draws)) for name, values in statistics.items()},
-        {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()},
-        {dim: list(labels) for dim, labels in model.coords.items()},
-        prior,
-        {name: centred[..., where] for name, where in places.items()},
-        spread(outer) / len(outer) ** 0.5,
-        members,
+    for point, own in zip(points, chosen.tolist(), strict=True):
+        for draw, length in zip(own, lengths, strict=True):
+            density = given(draw)
+            point = Point.at(density, point.vector)
+            shifts += [outer.shift(draw)] * length
+            for _ in range(0 if draw == MEDIAN else SETTLE):
+                point = transition(density, point, rng).point
+            for _ in range(length):
+                moves.append(transition(density, point, rng))
+                point = moves[-1].point
+                if len(moves) % every == 0:
+                    values = median.constrain(walls.soft(point.vector))
+                    members.add(likelihood.parameters(values), draw)
+                advance()
+
+    vectors = np.reshape([move.point.vector for move in moves], (chains, draws, -1))
+    centred = vectors - np.reshape(shifts, vectors.shape)
+    places = median.unpack(np.arange(vectors.shape[2]))
+    return ClusterDraws(
+        posterior=_labelled(median.constrain(np.apply_along_axis(walls.soft, 2, vectors)), model),
+        statistics=_labelled(_statistics(moves, np.repeat(chosen, lengths, axis=1)), model),
+        prior=prior,
+        within={name: centred[..., where] for name, where in places.items()},
+        outer_error=outer.spread(chosen.ravel().tolist()) / chosen.size**0.5,
+        members=members,
     )
+
+
+def _statistics(moves: list[Move], step_a_draw: np.ndarray) -> dict[str, np.ndarray]:
+    found: dict[str, list[float]] = {
+        "acceptance_rate": [move.acceptance_rate for move in moves],
+        "diverging": [move.diverging for move in moves],
+        "n_steps": [move.n_steps for move in moves],
+        "lp": [move.point.log_density for move in moves],
+    }
+    shaped = {name: np.reshape(values, step_a_draw.shape) for name, values in found.items()}
+    return shaped | {"step_a_draw": step_a_draw}
+
+
+def _labelled(arrays: Mapping[str, np.ndarray], model: pm.Model) -> xr.Dataset:
+    dims = model.named_vars_to_dims
+    found = xr.Dataset(
+        {name: (("chain", "draw", *dims.get(name, ())), values) for name, values in arrays.items()}
+    )
+    labels = {dim: list(model.coords.get(dim, range(size))) for dim, size in found.sizes.items()}
+    return found.assign_coords(labels)
 
 
 def _draw_prior(
@@ -150,7 +147,7 @@ def _draw_prior(
     drawn = pm.draw(many, random_seed=rng, mode=Mode("py", "minimum_compile"))
     prior = dict(zip(PARAMETERS, drawn, strict=True))
     for name in free:
-        low, high = limits_of(priors[name], name, likelihood.emulated.bounds)
+        low, high = support(priors[name], likelihood.emulated.bounds.get(name))
         prior[name] = prior[name][(low < prior[name]) & (prior[name] < high)]
         if len(prior[name]) < 2:
             raise InputError(f"prior on {name}: hardly any of it lies inside the grid")

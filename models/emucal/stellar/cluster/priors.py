@@ -7,8 +7,8 @@ import numpy as np
 
 from emucal.errors import InputError
 from emucal.priors import Prior, as_prior
-from emucal.stellar.cluster.sample import Sample
-from emucal.stellar.priors import PARAMETERS, stellar_priors
+from emucal.stellar.cluster.observed import Observed
+from emucal.stellar.priors import PARAMETERS, Bounds, named_priors, stellar_priors, support
 
 NUISANCE = {
     "binary_fraction": "Beta(2, 3)",
@@ -24,40 +24,25 @@ PARALLAX_OFFSET, PARALLAX_NOISE = "Normal(0, 0.03)", "LogNormal(-1.5, 1.5)"
 # These defaults depend on the bands and on the sample, so the model sets them.
 FROM_DATA = ("discrepancy", "scatter", "faint_limit")
 FRACTIONS = ("binary_fraction", "field_fraction")
-POSITIVE = ("Beta", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma", "LogNormal")
-
-type Bounds = Mapping[str, tuple[float, float]]
 
 
-def cluster_priors(sample: Sample, bounds: Bounds, given: Mapping[str, Any]) -> dict[str, Prior]:
+def cluster_priors(
+    observed: Observed, bounds: Bounds, given: Mapping[str, Any] | None
+) -> dict[str, Prior]:
     """A prior for every variable, save those of ``FROM_DATA`` that the user left alone."""
-    defaults, (parallax, sd) = dict(NUISANCE), np.isfinite(sample.parallax)
+    defaults, (parallax, sd) = dict(NUISANCE), np.isfinite(observed.parallax)
     if parallax.any():
         defaults["parallax_offset"] = PARALLAX_OFFSET
     if (parallax & ~sd).any():
         defaults["parallax_noise"] = PARALLAX_NOISE
-    known, chosen = [*PARAMETERS, *defaults, *FROM_DATA], {}
-    for typed, prior in given.items():
-        if (name := typed.lower()) not in known:
-            raise InputError(f"prior on {typed}: expected one of {', '.join(known)}")
-        try:
-            chosen[name] = as_prior(prior)
-        except InputError as error:
-            raise InputError(f"prior on {name}: {error}") from None
-        low, high = limits_of(chosen[name], name, {})
-        if name in FRACTIONS and chosen[name].storable and not 0 <= low <= high <= 1:
+    chosen = named_priors(given, [*PARAMETERS, *defaults, *FROM_DATA])
+    for name, prior in chosen.items():
+        low, high = support(prior)
+        if name in FRACTIONS and prior.storable and not 0 <= low <= high <= 1:
             raise InputError(f"prior on {name}: it must lie between 0 and 1, as Beta(2, 3) does")
     main = stellar_priors(bounds, {name: chosen.pop(name) for name in PARAMETERS if name in chosen})
     for name, prior in main.items():
-        low, high = limits_of(prior, name, bounds)
+        low, high = support(prior, bounds.get(name))
         if low >= high and prior.family != "Fixed":
             raise InputError(f"prior on {name}: it allows no value inside the grid")
     return main | {name: as_prior(prior) for name, prior in (defaults | chosen).items()}
-
-
-def limits_of(prior: Prior, name: str, bounds: Bounds) -> tuple[float, float]:
-    """The range that both the prior and the grid allow."""
-    own, (low, high) = prior.parameters, bounds.get(name, (-np.inf, np.inf))
-    lower = own.get("value", own.get("lower", 0.0 if prior.family in POSITIVE else -np.inf))
-    upper = own.get("value", own.get("upper", 1.0 if prior.family == "Beta" else np.inf))
-    return max(lower, low), min(upper, high)

@@ -34,9 +34,8 @@ def cluster_sections(result: xr.DataTree, units: Units) -> list[Section]:
     caption = "Members' residuals after fitting their masses. The running mean should stay at zero."
     diagrams.append((caption, plot_residuals(result)))
     moved = "Stars with parallaxes are shown at the cluster's distance."
-    sections = [
-        Section("Fit to the stars", moved * bool(stars["modulus_offset"].any()), None, diagrams)
-    ]
+    note = moved if stars["modulus_offset"].any() else ""
+    sections = [Section("Fit to the stars", note, None, diagrams)]
     if free := [name for name in PARAMETERS if name in posterior]:
         main = chains.scalars(posterior[free], units)
         figures = [("Pairs of parameters.", chains.plot_pair(main))] if len(free) > 1 else []

@@ -9,6 +9,7 @@ import xarray as xr
 from emucal.errors import InputError
 from emucal.stellar.bands import extinction_ratios
 from emucal.stellar.cluster.discrepancy import discrepancy_sds, shapes
+from emucal.stellar.distance import parsecs_of
 from emucal.stellar.grid import STRUCTURE, read_grid
 from emucal.stellar.priors import SCATTER, mass_function
 
@@ -63,11 +64,10 @@ def simulate_cluster(
         curves = table[3:] + offsets @ shapes(log_mass, *table[1:3])
         born, points = mass_function(log_mass[1:]) * np.diff(log_mass), np.arange(len(log_mass))
         # Stars that would be missed even beside a twin, and much nearer, need not be drawn.
-        born *= curves[-1, 1:] + distance_modulus + av * ratios[-1] < faint_limit + 3 + 3 * (
-            not member
-        )
+        apparent = curves[-1, 1:] + distance_modulus + av * ratios[-1]
+        born[apparent >= faint_limit + (3 if member else 6)] = 0
         found = []
-        for _ in range(ROUNDS * bool(born.any())):
+        for _ in range(ROUNDS if born.any() else 0):
             size = 20 * count + 200
             place = rng.choice(len(born), size, p=born / born.sum()) + rng.random(size)
             mass = 10 ** np.interp(place, points, log_mass)
@@ -77,7 +77,7 @@ def simulate_cluster(
                 + 10 ** (-0.4 * np.interp(ratio * mass, 10**log_mass, curve, left=np.inf))
                 for curve in curves
             ]
-            parsecs = 10 ** (1 + distance_modulus / 5)
+            parsecs = parsecs_of(distance_modulus)
             if member:
                 distance, dust = np.abs(rng.normal(parsecs, DEPTH, size)), np.full(size, av)
             else:

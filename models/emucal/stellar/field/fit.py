@@ -61,7 +61,7 @@ class Job:
         if first is None or not len(first):
             raise InputError("the table has no stars")
         self.columns = first.columns
-        self.passbands = {k: v for k, v in passbands_of(fit).items() if k in first.bands}
+        self.passbands = passbands_of(fit, first.bands)
         self.setting = Setting(fit, first, priors, extinction, discrepancy)
         self.chunks = _chunks(self.setting, chain([first], tables))
 
@@ -115,12 +115,16 @@ def fit_chunk(tree: Tree, chunk: Chunk, seed: int) -> pd.DataFrame:
     with threadpool_limits(1):
         found = summarise(tree, measured, seed)
     fits = fitting(found.misfit, measured)
-    doubts = [~fits, np.abs(found.stage - 0.5) > 0.5 - EDGE, found.draws < EFFECTIVE_DRAWS / 3]
+    doubts = {
+        "no_fit": ~fits,
+        "edge": (found.stage < EDGE) | (found.stage > 1 - EDGE),
+        "imprecise": found.draws < EFFECTIVE_DRAWS / 3,
+    }
     names = [name + suffix for name in RESULTS for suffix in ("", "_lower", "_upper")]
     values = np.where(fits[:, None], found.quantiles.reshape(-1, len(names)), np.nan)
     table = pd.DataFrame(values.round(5), index=usable, columns=names)
     table["chi2"], table["effective_draws"] = found.misfit.round(2), found.draws.round()
-    table["flag"] = np.select(doubts, list(FLAGS)[1:], "")
+    table["flag"] = np.select(list(doubts.values()), list(doubts), "")
     table = table.reindex(range(len(chunk.problem))).fillna({"flag": "bad_row"})
     table["note"] = np.where(readable, table["flag"].map(FLAGS).fillna(""), chunk.problem)
     labels = pd.DataFrame({"row": chunk.first_row + table.index, **chunk.identifiers})

@@ -13,9 +13,10 @@ from emucal.findings import Finding, warn_of
 from emucal.sampling.batched import Batched, RowWise
 from emucal.sampling.convergence import judge_chains
 from emucal.sampling.guide import Guide, explore
+from emucal.stellar.distance import parallax_of
 from emucal.stellar.field.fit import FLAGS, Job
 from emucal.stellar.field.posterior import fitting
-from emucal.stellar.field.setting import Star, mean_extinction, parallax_of
+from emucal.stellar.field.setting import ModelStars, mean_extinction
 from emucal.stellar.priors import PARAMETERS
 from emucal.storage import new_result
 from emucal.tables.sources import Source
@@ -27,7 +28,8 @@ class OneStar:
     """The likelihood of rows (n, 5) of ``PARAMETERS`` and ``stage``, times the mass function."""
 
     def __init__(self, photometry: Source, row: int, options: dict[str, Any]) -> None:
-        job = Job(photometry, progressbar=False, **options)
+        options = {"progressbar": False, **options}
+        job = Job(photometry, **options)
         for chunk in job.chunks:
             if 0 <= (place := row - chunk.first_row) < len(chunk.problem):
                 break
@@ -38,14 +40,14 @@ class OneStar:
         self.setting, self.measured = job.setting, chunk.measured.take(np.array([place]))
         self.last = len(job.setting.fixed) - 1
 
-    def stars(self, rows: np.ndarray) -> Star:
+    def stars(self, rows: np.ndarray) -> ModelStars:
         log_age, feh, _, _, stage = rows.T
         left, found = stage.astype(int).clip(0, self.last - 1), []
         for part in np.array_split(np.arange(len(rows)), len(rows) // 500 + 1):
             pairs = left[part, None] + np.arange(2)
             low, high = self.setting.nodes(feh[part], log_age[part], pairs).swapaxes(0, 1)
             found.append(low + (stage - left)[part, None] * (high - low))
-        return Star.of(np.vstack(found).T)
+        return ModelStars.of(np.vstack(found).T)
 
     def terms(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The chi-square, and the log of the factors that do not depend on the residuals."""

@@ -24,8 +24,7 @@ def plot_stars(table: pd.DataFrame) -> Figure:
         axis.vlines(few[x], few[f"{y}_lower"], few[f"{y}_upper"], GREY, lw=0.5, alpha=0.6)
         colours = np.where(shown["flag"].isin(FLAGS), PALETTE[1], PALETTE[0])
         axis.scatter(shown[x], shown[y], 6, colours, linewidths=0, zorder=3, rasterized=True)
-        units = UNITS | {"teff": "K"}
-        axis.set(xlabel=f"{x} ({units[x]})", ylabel=f"{y} ({units[y]})")
+        axis.set(xlabel=f"{x} ({UNITS[x]})", ylabel=f"{y} ({UNITS[y]})")
     axes[0, 0].invert_xaxis()
     axes[0, 0].invert_yaxis()
     axes[0, 1].set_xscale("log", base=2)

@@ -6,6 +6,7 @@ import numpy as np
 
 from emucal.errors import InputError
 from emucal.priors import Prior, as_prior
+from emucal.stellar.priors import support
 
 NODES, ZOOMS = 2001, 4
 # A table ends where the log density has fallen this far.
@@ -54,8 +55,7 @@ def tabulate(name: str, prior: Prior, low: float, high: float) -> Tabulated:
     with pm.Model():
         values = pt.dvector()
         log_density = numpy_function([values], [pm.logp(prior.variable(name), values)])
-    first = max(low, prior.parameters.get("lower", low))
-    last = min(high, prior.parameters.get("upper", high))
+    first, last = support(prior, (low, high))
     for _ in range(ZOOMS):
         x = np.linspace(first, last, NODES)
         with np.errstate(all="ignore"):

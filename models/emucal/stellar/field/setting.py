@@ -14,10 +14,17 @@ from scipy.linalg import block_diag
 from emucal.priors import Prior
 from emucal.stellar.bands import extinction_ratios
 from emucal.stellar.isochrones import Isochrones
-from emucal.stellar.photometry import SATURATION, Photometry
-from emucal.stellar.priors import intrinsic_scatter, stellar_priors, zero_point_sds
+from emucal.stellar.photometry import Photometry
+from emucal.stellar.priors import (
+    PARAMETERS,
+    Bounds,
+    intrinsic_scatter,
+    named_priors,
+    stellar_priors,
+    zero_point_sds,
+)
 
-RESULTS = ("log_age", "feh", "distance_modulus", "av", "mass", "teff", "log_g")
+RESULTS = (*PARAMETERS, "mass", "teff", "log_g")
 SPECTROSCOPY = ("teff", "log_g", "feh")
 # The errors assumed where a table gives none. Those of teff and parallax are relative.
 ASSUMED = {"magnitude": 0.02, "teff": 0.025, "log_g": 0.2, "feh": 0.15, "parallax": 0.1}
@@ -30,9 +37,7 @@ DISTANCE = (10.0, 2.5)
 DUST = (0.01, 0.7, 1.0)
 
 
-def field_priors(
-    bounds: Mapping[str, tuple[float, float]], given: Mapping[str, Any] | None = None
-) -> dict[str, Prior]:
+def field_priors(bounds: Bounds, given: Mapping[str, Any] | None = None) -> dict[str, Prior]:
     """The priors of a field star. ``av`` is absent unless given; see :func:`mean_extinction`."""
     young, old = bounds["log_age"]
     defaults = {
@@ -41,8 +46,9 @@ def field_priors(
         "feh": "StudentT(3, -0.1, 0.25)",
         "distance_modulus": f"Normal{DISTANCE}",
     }
+    given = named_priors(given, PARAMETERS)
     priors = stellar_priors(bounds, given, defaults=defaults)
-    return {name: own for name, own in priors.items() if name in {*defaults, *(given or ())}}
+    return {name: prior for name, prior in priors.items() if name in defaults or name in given}
 
 
 def mean_extinction(distance_modulus: Any, xp: Any = np) -> Any:
@@ -50,11 +56,6 @@ def mean_extinction(distance_modulus: Any, xp: Any = np) -> Any:
     near, slope, far = DUST
     column = slope * xp.exp(np.log(10) * (distance_modulus / 5 - 2))
     return near + column / (1 + column / far)
-
-
-def parallax_of(distance_modulus: np.ndarray) -> np.ndarray:
-    """In mas."""
-    return np.exp(np.log(10) * (2 - distance_modulus / 5))
 
 
 class Measured(NamedTuple):
@@ -122,7 +123,7 @@ class Setting:
         self.surface = Surface(self.matrix[:, -3:-1].T, offsets[-3:-1, None, None])
 
     def nodes(self, feh: np.ndarray, log_age: np.ndarray, stages: np.ndarray) -> np.ndarray:
-        """(m, s, k + 5): the parts of a :class:`Star` at whole ``stages`` (m, s) of isochrones."""
+        """(m, s, k + 5): the parts of :class:`ModelStars` at whole ``stages`` (m, s)."""
         curves, at = self.isochrones(feh, log_age), (np.arange(len(feh))[:, None], stages)
         density = curves.weights
         density[:, [0, -1]] *= 2
@@ -132,18 +133,16 @@ class Setting:
         return np.dstack([expected, values[..., -2:], *rest])
 
     def measured(self, stars: Photometry) -> Measured:
-        sd = np.where(np.isnan(stars.sd), ASSUMED["magnitude"], stars.sd)
-        for name, (limit, slope) in SATURATION.items():
-            if name in stars.names:
-                k = stars.names.index(name)
-                sd[:, k] = np.hypot(sd[:, k], slope * (limit - stars.values[:, k]).clip(min=0))
+        sd = np.hypot(np.nan_to_num(stars.sd, nan=ASSUMED["magnitude"]), stars.saturation)
         values, sds = list(stars.values.T), list(sd.T)
         for name in self.spectroscopy:
             value, error = stars.extra(name)
-            error = error / value if name == "teff" else error
-            error = np.where(np.isnan(error), ASSUMED[name], error)
-            values.append(np.log10(value) if name == "teff" else value)
-            sds.append(error / np.log(10) if name == "teff" else error)
+            assumed = ASSUMED[name]
+            if name == "teff":
+                value, error = np.log10(value), error / (value * np.log(10))
+                assumed /= np.log(10)
+            values.append(value)
+            sds.append(np.where(np.isnan(error), assumed, error))
         parallax, error = stars.extra("parallax")
         error = np.where(np.isnan(error), np.hypot(ASSUMED["parallax"] * parallax, 0.1), error)
         known = np.isfinite([*values, parallax])
@@ -151,7 +150,7 @@ class Setting:
         return Measured(value[:-1], sd[:-1] ** 2, value[-1], sd[-1], known.sum(axis=0))
 
 
-class Star(NamedTuple):
+class ModelStars(NamedTuple):
     """Model stars, at any places along isochrones."""
 
     expected: np.ndarray  # (k, ...) what would be measured at 10 pc, without dust
@@ -162,7 +161,7 @@ class Star(NamedTuple):
     density: np.ndarray  # the mass function, for each unit of stage
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Star":
+    def of(cls, rows: np.ndarray) -> "ModelStars":
         """From (k + 5, ...) values interpolated between :meth:`Setting.nodes`."""
         return cls(rows[:-5], *rows[-5:])
 

@@ -9,13 +9,13 @@ import xarray as xr
 from emucal.errors import InputError
 from emucal.stellar import priors
 from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.distance import parallax_of
 from emucal.stellar.field.priors import tabulate
 from emucal.stellar.field.setting import (
     DISTANCE,
     SPECTRAL_SCATTER,
     field_priors,
     mean_extinction,
-    parallax_of,
 )
 from emucal.stellar.grid import STRUCTURE, read_grid
 from emucal.stellar.grid_runs import grid_runs
@@ -52,10 +52,8 @@ def simulate_stars(
     ragged = runs.y.reshape(len(runs), len(STRUCTURE) + len(bands), -1).mT
     curves = [own[np.isfinite(own).all(axis=1)] for own in ragged]
     places = np.repeat(runs.x, [len(own) - 1 for own in curves], axis=0)
-    starts, steps = (
-        np.vstack([own[:-1] for own in curves]),
-        np.vstack([np.diff(own.T).T for own in curves]),
-    )
+    starts = np.vstack([own[:-1] for own in curves])
+    steps = np.vstack([np.diff(own, axis=0) for own in curves])
     middle = starts[:, 0] + steps[:, 0] / 2
     chance = priors.mass_function(np.log10(middle)) * steps[:, 0].clip(min=0) / middle
     bounds = {name: (x.min(), x.max()) for name, x in zip(runs.inputs, runs.x.T, strict=True)}

@@ -7,11 +7,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from emucal.stellar.field.priors import Tabulated, tabulate
-from emucal.stellar.field.setting import SPECTRAL_SCATTER, Setting, Star
+from emucal.stellar.field.setting import SPECTRAL_SCATTER, ModelStars, Setting
+from emucal.stellar.isochrones import TABLE_STEPS
 from emucal.stellar.priors import SCATTER
 
-# The emulator is tabulated this finely in feh and log age, well below a grid's own spacing.
-SPACING = {"feh": 0.0625, "log_age": 0.025}
 MOST_NODES = 129
 ROOTS, SPLITS = 32, 11
 # A box's children are three halvings below it.
@@ -45,7 +44,7 @@ class Tree:
             name: tabulate(name, prior, *limits[name]) for name, prior in setting.priors.items()
         }
         self.dust_shape = self.priors["av"].quadratic() if "av" in self.priors else (0.0, 0.0, 0.0)
-        self.axes = [_axis(self.priors[name].x, step) for name, step in SPACING.items()]
+        self.axes = [_axis(self.priors[name].x, step) for name, step in TABLE_STEPS.items()]
         (feh, log_age), stages = self.axes, np.arange(len(setting.fixed))
         table = np.array(
             [setting.nodes(np.full_like(log_age, z), log_age, stages).astype("f4") for z in feh]
@@ -61,7 +60,7 @@ class Tree:
         self.low, self.size = self._split(setting)
         self.levels = self._summarise()
 
-    def stars(self, places: np.ndarray) -> Star:
+    def stars(self, places: np.ndarray) -> ModelStars:
         """The table's stars at places (3, n), with the priors of feh and age in their density."""
         left = np.minimum(places.astype("i4"), self.shape[:, None].astype("i4") - 2)
         share = (places - left).astype("f4")
@@ -70,20 +69,20 @@ class Tree:
         nodes = (self._strides @ left)[:, None] + (CORNERS @ self._strides).astype("i4")
         starts = np.arange(0, nodes.size + 1, 8, dtype="i4")
         blend = csr_array((weights.ravel(), nodes.ravel(), starts), (len(nodes), len(self._table)))
-        found = Star.of((blend @ self._table).T.astype(float, order="C"))
+        found = ModelStars.of((blend @ self._table).T.astype(float, order="C"))
         prior = sum(self.priors[name](x) for name, x in self.parameters(places).items())
         return found._replace(density=found.density * np.exp(prior) + 1e-100)
 
     def parameters(self, places: np.ndarray) -> dict[str, np.ndarray]:
-        pairs = zip(SPACING, self.axes, places, strict=False)
+        pairs = zip(TABLE_STEPS, self.axes, places, strict=False)
         return {name: axis[0] + (axis[1] - axis[0]) * place for name, axis, place in pairs}
 
-    def covariance(self, stars: Star, places: np.ndarray) -> np.ndarray:
+    def covariance(self, stars: ModelStars, places: np.ndarray) -> np.ndarray:
         stage = np.rint(places[2]).astype(int)
         emulated, fixed = self._emulated.take(stage, axis=1), self._fixed.take(stage, axis=1)
         return stars.covariance(emulated, fixed, self._scattered)
 
-    def _inside(self, low: np.ndarray, size: np.ndarray) -> Star:
+    def _inside(self, low: np.ndarray, size: np.ndarray) -> ModelStars:
         """Eight stars for each box, at the nodes of Gauss's rule, corner by corner."""
         shares = 0.5 + (CORNERS.T[..., None] - 0.5) / np.sqrt(3)
         return self.stars((low[:, None] + shares * size[:, None]).reshape(3, -1))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from emucal.errors import InputError
-from emucal.stellar.photometry import SATURATION, Photometry
+from emucal.stellar.photometry import Photometry
 
 MIN_STARS, MAX_STARS = 3, 20_000
 # The field is a Student t with the sample's moments. It is widened in each band and in all
@@ -16,7 +16,7 @@ FIELD_DOF, FIELD_BAND_SD, FIELD_GREY_SD = 4, 0.05, 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Observed:
     """``n`` stars with ``k`` measured magnitudes and colours."""
 
     photometry: Photometry  # every row of the table
@@ -45,7 +45,7 @@ class Sample:
         return float(np.quantile(self.brightness, 0.98))
 
 
-def prepare(photometry: Photometry) -> Sample:
+def prepare(photometry: Photometry) -> Observed:
     """Rows without any photometry are left out; a cell that cannot be read is an error."""
     for problem in photometry.problem:
         if problem and not problem.endswith("has no photometry"):
@@ -60,12 +60,9 @@ def prepare(photometry: Photometry) -> Sample:
         found = ", ".join(np.array(stars.names)[counts > 0])
         raise InputError(f"a cluster needs a magnitude and a second band or colour, got {found}")
     reference = int((counts * stars.matrix.sum(axis=1)).argmax())
-    codes, level = 2 * np.arange(seen.shape[1]) + stated, np.zeros(seen.shape, dtype=np.int64)
-    kinds, level[seen] = np.unique(codes[seen], return_inverse=True)
-    values, variance = np.where(seen, stars.values, 0.0), np.where(seen & stated, stars.sd, 0) ** 2
-    for k, name in enumerate(stars.names):
-        limit, slope = SATURATION.get(name, (0.0, 0.0))
-        variance[:, k] += seen[:, k] * (slope * (limit - values[:, k]).clip(min=0)) ** 2
+    level, levels = _scatter_levels(stars)
+    values = np.where(seen, stars.values, 0.0)
+    variance = np.where(seen & stated, stars.sd, 0) ** 2 + stars.saturation**2
     floor = stars.matrix @ (FIELD_BAND_SD**2 * np.eye(len(stars.bands)) + FIELD_GREY_SD**2)
     log_field, filled = _field(values, seen, floor @ stars.matrix.T)
     parallax = stars.extra("parallax")
@@ -73,20 +70,32 @@ def prepare(photometry: Photometry) -> Sample:
         own = parallax[0, known]
         floor = (0.3 * np.median(own)) ** 2 + np.mean(np.nan_to_num(parallax[1, known]) ** 2) + 0.01
         log_field[known] += _field(own[:, None], known[known, None], np.array([[floor]]))[0]
-    return Sample(
-        photometry,
-        rows,
-        values,
-        seen,
-        variance,
-        level,
-        [(stars.names[kind // 2], bool(kind % 2)) for kind in kinds],
-        reference,
-        filled[:, reference],
-        parallax,
-        np.nan_to_num(stars.extra("membership")[0], nan=1.0),
-        log_field,
+    return Observed(
+        photometry=photometry,
+        rows=rows,
+        values=values,
+        seen=seen,
+        variance=variance,
+        level=level,
+        levels=levels,
+        reference=reference,
+        brightness=filled[:, reference],
+        parallax=parallax,
+        membership=np.nan_to_num(stars.extra("membership")[0], nan=1.0),
+        log_field=log_field,
     )
+
+
+def _scatter_levels(stars: Photometry) -> tuple[np.ndarray, list[tuple[str, bool]]]:
+    """A scatter for each column's measurements with stated errors, and one for those without."""
+    seen, stated = np.isfinite(stars.values), np.isfinite(stars.sd)
+    level, levels = np.zeros(seen.shape, dtype=np.int64), list[tuple[str, bool]]()
+    for k, name in enumerate(stars.names):
+        for with_error in (False, True):
+            if (own := seen[:, k] & (stated[:, k] == with_error)).any():
+                level[own, k] = len(levels)
+                levels.append((name, with_error))
+    return level, levels
 
 
 def _field(values: np.ndarray, seen: np.ndarray, floor: np.ndarray) -> tuple[np.ndarray, ...]:
