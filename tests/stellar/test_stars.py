@@ -46,7 +46,9 @@ def star_at(grid, mass, log_age, modulus):
 
 def test_intervals_cover_stars_on_unseen_isochrones(grid, fit):
     unseen = grid.isel(log_age=slice(1, None, 2))
-    stars, truth = ec.simulate_stars(600, grid=unseen, random_seed=2)
+    # No true age is over 10.05, which vague intervals always reach, so ages are covered 97% of the
+    # time. It takes this many stars to tell that from 98%.
+    stars, truth = ec.simulate_stars(2400, grid=unseen, random_seed=2)
 
     def coverage(stars):
         table, true = ec.fit_stars(stars, grid=fit), truth[: len(stars)]
