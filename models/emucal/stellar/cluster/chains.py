@@ -21,8 +21,8 @@ WINDOWS = (0.25, 0.5, 0.8)
 DIVERGENT = 1000.0
 # The main variables have the least normal posteriors, so they are moved this much further.
 STRETCH = 1.6
-# A jump along the first variable is normal, with this many of its sds.
-RIDGE_SDS = 2.5
+# This share of transitions ends in a normal jump along the first variable, of this many sds.
+RIDGE_SHARE, RIDGE_SDS = 0.3, 2.5
 
 
 class Point(NamedTuple):
@@ -74,13 +74,15 @@ class Transition:
         return Move(self._jump(density, point, rng), chance, diverging, count)
 
     def _jump(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Point:
-        """A Metropolis move: from one mode to another, or far along the first variable's ridge."""
-        if len(self.modes) > 1 and rng.random() < 0.7:
-            shift = np.subtract(*self.modes[rng.choice(len(self.modes), 2, replace=False)])
-        else:
+        """A Metropolis move: far along the first variable's ridge, or else between any modes."""
+        if rng.random() < RIDGE_SHARE:
             # How every variable moves, on average, when the first moves by one sd.
             ridge = self.root @ self.root[0] / np.linalg.norm(self.root[0])
             shift = RIDGE_SDS * rng.standard_normal() * ridge
+        elif len(self.modes) > 1:
+            shift = np.subtract(*self.modes[rng.choice(len(self.modes), 2, replace=False)])
+        else:
+            return point
         other = Point.at(density, point.vector + shift)
         return other if np.log(rng.random()) < other.log_density - point.log_density else point
 
