@@ -29,6 +29,7 @@ def run(command, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("EMUCAL_CACHE", str(tmp_path))
     monkeypatch.setattr(isochrones, "whole_runs", stop)
+    (tmp_path / "in.csv").write_text("V,G\n10,9\n11,10\n12,11\n")
     (tmp_path / "grid").mkdir()
     (tmp_path / "grid/fast.cmd").write_text(mist(0.25, av=2.0))
     (tmp_path / "grid/still.cmd").write_text(mist(-1, av=2.0, rotation=0.0))
@@ -54,3 +55,8 @@ def test_the_options_choose_and_deredden_the_files(run):
 )
 def test_refusals(run, options, message):
     assert message in run(options)
+
+
+def test_a_bad_table_is_refused_before_the_emulator_is_fitted(run, tmp_path):
+    (tmp_path / "in.csv").write_text("x,y\n1,2\n")
+    assert "has no magnitude" in run("")

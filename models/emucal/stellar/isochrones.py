@@ -44,6 +44,14 @@ def stellar_model(runs: int) -> PCAGP:
     return PCAGP(shared=True, components=min(runs - 1, MAX_COMPONENTS), weights=weights)
 
 
+def open_grid(grid: Grid, bands: Bands = None) -> xr.Dataset | xr.DataTree:
+    """Isochrones or their emulator, in memory. Nothing is fitted, so this is quick."""
+    is_saved = isinstance(grid, str | os.PathLike) and Path(grid).suffix == ".nc"
+    if is_saved or isinstance(grid, xr.DataTree):
+        return emulator_of(grid).fit
+    return grid if isinstance(grid, xr.Dataset) else read_grid(grid, bands=bands)
+
+
 def grid_emulator(
     grid: Grid = None, *, bands: Bands = None, progressbar: bool = True
 ) -> xr.DataTree:
@@ -59,16 +67,15 @@ def grid_emulator(
     bands : sequence or mapping of str, optional
         The bands to read from files. The default is all.
     """
-    is_saved = isinstance(grid, str | os.PathLike) and Path(grid).suffix == ".nc"
-    if is_saved or isinstance(grid, xr.DataTree):
-        return emulator_of(grid).fit
-    held: xr.Dataset = grid if isinstance(grid, xr.Dataset) else read_grid(grid, bands=bands)
+    held = open_grid(grid, bands)
+    if isinstance(held, xr.DataTree):
+        return held
     folder = Path(os.environ.get("EMUCAL_CACHE") or user_cache_path("emucal"))
     path = folder / f"grid-{_digest(held)}.nc"
     # A file that is absent, damaged or of another format is made again.
     with suppress(InputError):
         return emulator_of(path).fit
-    runs = whole_runs(held, [str(name) for name in held.data_vars if name not in STRUCTURE])
+    runs = whole_runs(held, bands_of(held))
     options: dict[str, Any] = {"draws": 64, "random_seed": 0, "progressbar": progressbar}
     fit = emulate(runs, stellar_model(len(runs)), method="laplace", **options)
     fit.attrs["grid"] = json.dumps(held.attrs, default=str)
@@ -88,9 +95,11 @@ def _digest(grid: xr.Dataset) -> str:
     return digest.hexdigest()[:20]
 
 
-def bands_of(fit: Result) -> list[str]:
-    """The bands of a :func:`grid_emulator`."""
-    names = emulator_of(fit).runs.outputs.names
+def bands_of(grid: xr.Dataset | Result) -> list[str]:
+    """The bands of a grid, or of its :func:`grid_emulator`."""
+    if isinstance(grid, xr.Dataset):
+        return [str(name) for name in grid.data_vars if name not in STRUCTURE]
+    names = emulator_of(grid).runs.outputs.names
     if not set(PASSIVE) <= set(names):
         raise InputError("this emulator is not of whole isochrones; make one with grid_emulator")
     return [name for name in names if name not in (*PASSIVE, *PROPERTIES)]

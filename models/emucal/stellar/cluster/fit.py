@@ -18,7 +18,14 @@ from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.observed import prepare
 from emucal.stellar.cluster.priors import cluster_priors
 from emucal.stellar.cluster.scan import MOST_STARTS
-from emucal.stellar.isochrones import Grid, bands_of, grid_attributes, grid_emulator, passbands_of
+from emucal.stellar.isochrones import (
+    Grid,
+    bands_of,
+    grid_attributes,
+    grid_emulator,
+    open_grid,
+    passbands_of,
+)
 from emucal.stellar.photometry import Photometry, read_photometry
 from emucal.storage import Result, load, new_result
 from emucal.tables.sources import Source
@@ -136,8 +143,10 @@ def _pose(
 ) -> tuple[ClusterLikelihood, dict[str, Prior]]:
     if str(case) not in ("1", "2", "3"):
         raise InputError(f"no case {case!r} for a cluster; expected 1, 2 or 3")
+    # The table comes first, so that a bad one is refused before a new grid's emulator is fitted.
+    grid = open_grid(grid)
+    observed = prepare(read_photometry(photometry, bands_of(grid), ignore=ignore))
     fit = grid_emulator(grid, progressbar=progressbar)
-    observed = prepare(read_photometry(photometry, bands_of(fit), ignore=ignore))
     likelihood = ClusterLikelihood(observed, fit, int(case), extinction)
     return likelihood, cluster_priors(observed, likelihood.emulated.bounds, priors)
 

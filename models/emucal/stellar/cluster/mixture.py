@@ -129,7 +129,9 @@ class Match(NamedTuple):
 
 
 @inlined
-def _match(star: np.ndarray, flat: np.ndarray, c: int | np.uint64, depth: float, grey: Grey) -> Match:
+def _match(
+    star: np.ndarray, flat: np.ndarray, c: int | np.uint64, depth: float, grey: Grey
+) -> Match:
     # Products of the residual r, d, e and g, under the diagonal precision w.
     rr = rd = re = rg = dd = de = dg = ee = eg = gg = 0.0
     height = 1.0

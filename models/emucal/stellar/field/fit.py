@@ -15,7 +15,7 @@ from emucal.progress import progress
 from emucal.stellar.field.posterior import EFFECTIVE_DRAWS, fitting, summarise
 from emucal.stellar.field.setting import RESULTS, Measured, Setting
 from emucal.stellar.field.tree import Tree
-from emucal.stellar.isochrones import Grid, bands_of, grid_emulator, passbands_of
+from emucal.stellar.isochrones import Grid, bands_of, grid_emulator, open_grid, passbands_of
 from emucal.stellar.photometry import Photometry, iter_photometry
 from emucal.tables.sources import Source
 
@@ -55,11 +55,12 @@ class Job:
         rows: int = CHUNK,
         progressbar: bool = True,
     ) -> None:
-        fit = grid_emulator(grid, progressbar=progressbar)
-        tables = iter_photometry(photometry, bands_of(fit), ignore=ignore, rows=rows)
+        grid = open_grid(grid)
+        tables = iter_photometry(photometry, bands_of(grid), ignore=ignore, rows=rows)
         first = next(tables, None)
         if first is None or not len(first):
             raise InputError("the table has no stars")
+        fit = grid_emulator(grid, progressbar=progressbar)
         self.columns = first.columns
         self.passbands = passbands_of(fit, first.bands)
         self.setting = Setting(fit, first, priors, extinction, discrepancy)
