@@ -1,18 +1,23 @@
 """Are a cluster's intervals honest, and how quickly do they come?
 
-    python workflows/benchmarks/cluster.py [coverage[=COUNT]] [speed] [real=FILE]
+    python workflows/benchmarks/cluster.py [--seed N] [--clusters N] [--photometry FILE] [PART ...]
 
-``FILE`` is the photometry of a real cluster. The speed comparison needs emcee. Times are CPU
+``FILE`` is a real cluster's, for the part ``real``. The part ``speed`` needs emcee. Times are CPU
 seconds.
 """
 
-import sys
+import argparse
+import secrets
+import shutil
+import tempfile
 import warnings
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from measure import least_ess, show, timed
+from measure import Row, command, empty_caches, isolated, least_ess, show, timed
 from scipy.stats import norm
 
 import emucal as ec
@@ -21,9 +26,11 @@ from emucal.stellar.priors import PARAMETERS
 
 BANDS = ["U", "B", "V"]
 PRIORS = {"log_age": "Uniform(7.7, 10.1)", "distance_modulus": "Uniform(6, 14)"}
-# Short runs, so that two hundred take minutes. Their intervals are a little too narrow.
+# Short runs, so that many take only minutes. Their intervals are a little too narrow.
 SHORT = {"draws": 160, "tune": 40, "chains": 2, "progressbar": False}
 LARGE = {"log_age": 9.55, "feh": 0.0, "distance_modulus": 9.6, "av": 0.15}
+FAINT_LIMIT = 16.5
+EXAMPLE = Path(__file__).resolve().parents[2] / "data/example_cluster.csv"
 
 
 def small_cluster(unseen: xr.Dataset, seed: int) -> tuple[pd.DataFrame, dict[str, float]]:
@@ -52,11 +59,11 @@ def small_cluster(unseen: xr.Dataset, seed: int) -> tuple[pd.DataFrame, dict[str
     return stars, truth
 
 
-def trial(fit: xr.DataTree, unseen: xr.Dataset, seed: int, case: int) -> dict[str, float]:
+def trial(fit: xr.DataTree, unseen: xr.Dataset, seed: int, case: int) -> Row:
     stars, truth = small_cluster(unseen, seed)
     options = {"grid": fit, "priors": PRIORS, "case": case, "random_seed": seed, **SHORT}
     result, seconds = timed(lambda: ec.fit_cluster(stars, **options))
-    table, row = ec.summary(result), {"case": case, "seconds": seconds}
+    table, row = ec.summary(result), {"seconds": seconds}
     for name, value in truth.items():
         row[name] = table.loc[name, "lower"] <= value <= table.loc[name, "upper"]
         row[f"sd of {name}"] = table.loc[name, "sd"]
@@ -64,47 +71,81 @@ def trial(fit: xr.DataTree, unseen: xr.Dataset, seed: int, case: int) -> dict[st
     return row | {"stars told right": (called == stars["true_member"]).mean()}
 
 
-def held_out() -> tuple[xr.DataTree, xr.Dataset]:
-    """An emulator of every other age, and the isochrones that it is not given."""
+def coverage(asked: argparse.Namespace) -> Iterator[Row]:
+    """Coverage of 95% intervals, on isochrones that the emulator is not given."""
     grid = read_grid(bands=BANDS)
     fit = ec.grid_emulator(grid.isel(log_age=slice(0, None, 2)))
-    return fit, grid.isel(log_age=slice(1, None, 2))
+    unseen = grid.isel(log_age=slice(1, None, 2))
+    seeds = np.random.default_rng(asked.seed).integers(2**31, size=asked.clusters).tolist()
+    for case in (1, 3):
+        trials = pd.DataFrame(trial(fit, unseen, seed, case) for seed in seeds)
+        yield {"case": case, "clusters": len(seeds)} | trials.mean().to_dict()
 
 
-def coverage(count: str = "100") -> None:
-    fit, unseen = held_out()
-    rows = [trial(fit, unseen, seed, case) for seed in range(int(count)) for case in (1, 3)]
-    means = pd.DataFrame(rows).groupby("case", as_index=False).mean()
-    show(f"Coverage of 95% intervals, {count} clusters", means.to_dict("records"))
+def described(draws: list[np.ndarray], size: float, seconds: float) -> Row:
+    pairs = zip(PARAMETERS, draws, strict=True)
+    found = {name: f"{values.mean():.3f} +- {values.std():.3f}" for name, values in pairs}
+    return {"seconds": seconds, "ESS": round(size), "ESS/s": size / seconds} | found
 
 
-def speed() -> None:
-    """Effective draws of the slowest of the four parameters, over the whole time taken."""
+def with_emucal(stars: pd.DataFrame, seed: int) -> Row:
+    result, seconds = timed(lambda: ec.fit_cluster(stars, random_seed=seed, progressbar=False))
+    draws = [result["posterior"][name].values for name in PARAMETERS]
+    return described(draws, least_ess(draws), seconds)
+
+
+def with_baseline(stars: pd.DataFrame, seed: int) -> Row:
     from cluster_baseline import sample_baseline
 
-    stars = ec.simulate_cluster(**LARGE, faint_limit=16.5, stars=500, random_seed=1)
+    (draws, size), seconds = timed(lambda: sample_baseline(stars, BANDS, LARGE, FAINT_LIMIT, seed))
+    return described(draws, size, seconds)
+
+
+def speed(asked: argparse.Namespace) -> Iterator[Row]:
+    """500 stars: effective draws of the slowest of the four parameters, over the whole time."""
+    stars = ec.simulate_cluster(**LARGE, faint_limit=FAINT_LIMIT, stars=500, random_seed=asked.seed)
+    # A tiny fit fills the caches of the emulator and of Numba.
+    ec.fit_cluster(stars[:30], case=1, draws=10, tune=10, chains=1, progressbar=False)
+    yield {"method": "truth"} | LARGE
+    ours = isolated(with_emucal, stars, asked.seed)
+    yield {"method": "emucal, case 3"} | ours
+    theirs = isolated(with_baseline, stars, asked.seed)
+    yield {"method": "baseline, started at the truth"} | theirs
+    yield {"ratio": ours["ESS/s"] / theirs["ESS/s"]}
+
+
+def commands(asked: argparse.Namespace) -> Iterator[Row]:
+    """The whole command on the example of 150 stars: with empty caches, and then again."""
+    with empty_caches(), tempfile.TemporaryDirectory() as folder:
+        shutil.copy(EXAMPLE, Path(folder, "in.csv"))
+        for use in ("first", "second"):
+            yield {"use": use} | command(f"cluster in.csv --seed {asked.seed} -o out.nc", folder)
+
+
+def real(asked: argparse.Namespace) -> Iterator[Row]:
+    """A real cluster, with the default priors."""
     ec.grid_emulator()
-    result, seconds = timed(lambda: ec.fit_cluster(stars, random_seed=1, progressbar=False))
-    draws = [result["posterior"][name].values for name in PARAMETERS]
-    runs = {"emucal, case 3": (draws, least_ess(draws), seconds)}
-    (draws, size), seconds = timed(lambda: sample_baseline(stars, BANDS, LARGE, 16.5))
-    runs["baseline, started at the truth"] = (draws, size, seconds)
-    rows = [
-        {"method": method, "seconds": seconds, "ESS": size, "ESS/s": size / seconds}
-        | {k: f"{v.mean():.3f} +- {v.std():.3f}" for k, v in zip(PARAMETERS, draws, strict=True)}
-        for method, (draws, size, seconds) in runs.items()
-    ]
-    show(f"500 stars with {LARGE}", rows)
+    result, seconds = timed(lambda: ec.fit_cluster(asked.photometry, random_seed=asked.seed))
+    yield {"seconds": seconds}
+    yield from ec.summary(result).loc[list(PARAMETERS)].reset_index().to_dict("records")
+    yield from ({found.question: found.text} for found in ec.findings_of(result))
 
 
-def real(path: str) -> None:
-    result, seconds = timed(lambda: ec.fit_cluster(path, random_seed=1))
-    show(f"{path}, {seconds:.0f} s", ec.summary(result).reset_index().to_dict("records"))
-    print(*(finding.text for finding in ec.findings_of(result)), sep="\n")
+def main() -> None:
+    parts = {part.__name__: part for part in (coverage, speed, commands, real)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=parts)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    parser.add_argument("--clusters", type=int, default=15)
+    parser.add_argument("--photometry", type=Path)
+    asked = parser.parse_args()
+    if "real" in asked.parts and not asked.photometry:
+        parser.error("real needs --photometry")
+    warnings.simplefilter("ignore", ec.EmucalWarning)
+    print(f"seed {asked.seed}")
+    for name in asked.parts or [name for name in parts if name != "real" or asked.photometry]:
+        show(str(parts[name].__doc__), parts[name](asked))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", ec.EmucalWarning)
-    for word in sys.argv[1:] or ["coverage", "speed"]:
-        name, *arguments = word.split("=", 1)
-        {"coverage": coverage, "speed": speed, "real": real}[name](*arguments)
+    main()

@@ -20,7 +20,7 @@ FIELD, WALKERS, STEPS, BURN = 0.2, 16, 250, 50
 
 
 def sample_baseline(
-    stars: pd.DataFrame, bands: list[str], start: dict[str, float], faint_limit: float
+    stars: pd.DataFrame, bands: list[str], start: dict[str, float], faint_limit: float, seed: int
 ) -> tuple[list[np.ndarray], float]:
     """Draws of log_age, feh, distance_modulus and av, and their least effective number."""
     grid = read_grid(bands=bands)
@@ -42,14 +42,18 @@ def sample_baseline(
         model += modulus + av * ratios
         born = mass_function(np.log10(mass)) * np.abs(np.gradient(np.log10(mass)))
         weights = np.outer(SHARES, born).ravel() * ndtr((faint_limit - model[:, -1]) / 0.3)
-        squares = (y**2).sum(axis=1)[:, None] + (model**2).sum(axis=1) - 2 * y @ model.T
-        member = np.exp(np.maximum(squares * (-0.5 / sd**2), -60)) @ (weights / weights.sum())
+        # In place: allocating arrays of this size would take longer than filling them.
+        exponent = y @ (model.T / sd**2)
+        exponent -= (y**2).sum(axis=1)[:, None] / (2 * sd**2)
+        exponent -= (model**2).sum(axis=1) / (2 * sd**2)
+        np.exp(np.maximum(exponent, -60, out=exponent), out=exponent)
+        member = exponent @ (weights / weights.sum())
         member *= (1 - FIELD) / (2 * np.pi * sd**2) ** (len(bands) / 2)
         return np.log(member + field).sum() - (feh / 0.3) ** 2 / 2 - av
 
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(seed)
     sampler = emcee.EnsembleSampler(WALKERS, len(start), log_posterior)
-    sampler.random_state = np.random.RandomState(1).get_state()
+    sampler.random_state = np.random.RandomState(seed).get_state()
     sampler.run_mcmc(rng.normal(list(start.values()), 0.003, (WALKERS, len(start))), STEPS)
     slowest = sampler.get_autocorr_time(discard=BURN, tol=0).max()
     return list(sampler.get_chain(discard=BURN).T), WALKERS * (STEPS - BURN) / slowest

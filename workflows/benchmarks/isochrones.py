@@ -3,13 +3,18 @@
 It is fitted to 108 MIST isochrones and scored on the 297 between them, in U, B and V.
 Coverage is that of 95% intervals at fixed EEP.
 
-    python workflows/benchmarks/isochrones.py
+    python workflows/benchmarks/isochrones.py [--seed N]
+
+The isochrones are real, so the seed changes only the fits. Times are CPU seconds.
 """
 
-import time
+import argparse
+import secrets
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
+import xarray as xr
+from measure import Row, isolated, show, timed
 
 import emucal as ec
 from emucal.emulators.align import align, restore
@@ -19,14 +24,17 @@ from emucal.stellar.isochrones import stellar_model
 from emucal.tables import Runs
 
 
-def scores(train: Runs, test: Runs, model: ec.PCAGP, *, aligned: bool) -> dict[str, float]:
-    start, eep, true = time.process_time(), test.outputs.grid("V"), as_curves(test)
-    fit = ec.emulate(align(train) if aligned else train, model, random_seed=1)
-    seconds, found = time.process_time() - start, ec.predict(fit, test.x)
+def scores(train: Runs, test: Runs, model: ec.PCAGP, aligned: bool, seed: int) -> Row:
+    def emulate() -> xr.DataTree:
+        runs = align(train) if aligned else train
+        return ec.emulate(runs, model, random_seed=seed, progressbar=False)
+
+    fit, seconds = timed(emulate)
+    eep, true, found = test.outputs.grid("V"), as_curves(test), ec.predict(fit, test.x)
     mean = found["mean"].values
     if aligned:
         # At a fixed EEP this prediction is not linear, so its spread comes from draws.
-        mean, rng, variance = restore(mean, eep), np.random.default_rng(1), 0.0
+        mean, rng, variance = restore(mean, eep), np.random.default_rng(seed), 0.0
         for draw in ec.emulator_of(fit).draws(64):
             [sample] = draw.sample(draw.state(test.x), 1, rng)
             variance += (restore(sample.reshape(len(test), -1, len(eep)), eep) - mean) ** 2 / 64
@@ -35,16 +43,25 @@ def scores(train: Runs, test: Runs, model: ec.PCAGP, *, aligned: bool) -> dict[s
         inside = (found["lower"].values <= true) & (true <= found["upper"].values)
     shares = {name: inside[..., (a <= eep) & (eep <= b)].mean() for name, (a, b) in PHASES.items()}
     shares["log age 8.85-9.15"] = inside[np.abs(test.x[:, 1] - 9) < 0.16].mean()
-    return isochrone_scores(test, mean.reshape(len(test), -1)) | shares | {"CPU s": seconds}
+    return isochrone_scores(test, mean.reshape(len(test), -1)) | shares | {"seconds": seconds}
+
+
+def methods(seed: int) -> Iterator[Row]:
+    train, test = demo_runs()
+    linear = isochrone_scores(test, interpolate_linearly(train, test.x))
+    yield {"method": "linear interpolation"} | linear
+    general, stellar = ec.PCAGP(weights=ec.GP(noisy=False)), stellar_model(len(train))
+    for method, model, aligned in (
+        ("general default", general, False),
+        ("stellar_model", stellar, False),
+        ("stellar_model, aligned", stellar, True),
+    ):
+        yield {"method": method} | isolated(scores, train, test, model, aligned, seed)
 
 
 if __name__ == "__main__":
-    train, test = demo_runs()
-    general, stellar = ec.PCAGP(weights=ec.GP(noisy=False)), stellar_model(len(train))
-    rows = {
-        "linear interpolation": isochrone_scores(test, interpolate_linearly(train, test.x)),
-        "general default": scores(train, test, general, aligned=False),
-        "stellar_model": scores(train, test, stellar, aligned=False),
-        "stellar_model, aligned": scores(train, test, stellar, aligned=True),
-    }
-    print(pd.DataFrame(rows).T.round(4).to_string())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    seed = parser.parse_args().seed
+    print(f"seed {seed}")
+    show("Errors in magnitudes, and coverage by phase", methods(seed))

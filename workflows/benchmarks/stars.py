@@ -1,20 +1,22 @@
 """Are field stars' intervals honest, and how quickly do they come?
 
-    python workflows/benchmarks/stars.py [coverage] [speed] [scaling] [real=FILE]
+    python workflows/benchmarks/stars.py [--seed N] [--catalogue N] [--photometry FILE] [PART ...]
 
-``FILE`` is the table of Gaia benchmark stars (Soubiran et al. 2023) with UBV photometry.
-The speed comparison needs emcee. Times are CPU seconds.
+``FILE`` is the table of Gaia benchmark stars (Soubiran et al. 2023) with UBV photometry, for the
+part ``real``. The part ``speed`` needs emcee. Times are CPU seconds.
 """
 
-import sys
+import argparse
+import secrets
 import tempfile
-import time
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from measure import command
+from measure import Row, command, empty_caches, isolated, show, timed
 
 import emucal as ec
 from emucal.stellar import priors
@@ -26,12 +28,13 @@ from emucal.stellar.grid import read_grid
 
 BANDS = ["G", "BP", "RP"]
 WALKERS, MOST_STEPS = 32, 4000
+# How many stars emucal is timed on, and how many of them the baseline is.
+TIMED, COMPARED = 5000, 20
 
 
-# The command reports its own peak memory (on Linux): getrusage would inherit this process's.
-def coverage() -> None:
-    """Stars on the isochrones at every other age, which the emulator is not given."""
-    grid, found = read_grid(bands=[*BANDS, "J", "Ks"]), {}
+def coverage(asked: argparse.Namespace) -> Iterator[Row]:
+    """Coverage of 95% intervals for 1,000 stars, on isochrones that the emulator is not given."""
+    grid = read_grid(bands=[*BANDS, "J", "Ks"])
     fit = ec.grid_emulator(grid.isel(log_age=slice(0, None, 2)))
     unseen = grid.isel(log_age=slice(1, None, 2))
     cases = {
@@ -40,29 +43,33 @@ def coverage() -> None:
         "no parallax": {"parallax_sd": np.nan},
         "0.005 mag, exact models": {"sd": 0.005, "discrepancy": False},
     }
-    for seed, (label, options) in enumerate(cases.items()):
+    for seed, (label, options) in enumerate(cases.items(), asked.seed):
         stars, truth = ec.simulate_stars(1000, grid=unseen, random_seed=seed, **options)
         table = ec.fit_stars(stars, grid=fit, discrepancy=options.get("discrepancy", True))
         inside = {n: truth[n].between(table[f"{n}_lower"], table[f"{n}_upper"]) for n in RESULTS}
-        found[label] = 100 * pd.DataFrame(inside | {"flagged": table["flag"] != ""}).mean()
-    print("Coverage of 95% intervals, 1,000 stars each", pd.DataFrame(found).T.round(1), sep="\n")
+        shares = pd.DataFrame(inside | {"flagged": table["flag"] != ""}).mean()
+        yield {"data": label} | shares.to_dict()
 
 
-def real(path: str) -> None:
-    """From photometry and parallax alone. Intervals are widened by the reference's own error."""
-    known, table = pd.read_csv(path), ec.fit_stars(path, ignore=["teff", "logg", "fe_h"])
-    groups = {"all": known["logg"] > -9, "dwarfs": known["logg"] >= 3.5}
-    groups["giants"] = ~groups["dwarfs"]
+def real(asked: argparse.Namespace) -> Iterator[Row]:
+    """Real stars from photometry and parallax alone. Coverage allows for the reference's error."""
+    known, withheld = pd.read_csv(asked.photometry), ["teff", "logg", "fe_h"]
+    table = ec.fit_stars(asked.photometry, ignore=withheld, random_seed=asked.seed)
+    dwarf = known["logg"] >= 3.5
+    groups = {"all": known["logg"].notna(), "dwarfs": dwarf, "giants": ~dwarf}
     for name, column in (("teff", "teff"), ("log_g", "logg")):
         error = table[name] - known[column]
-        reach = (
-            table[name] - table[f"{name}_lower"].where(error > 0, table[f"{name}_upper"])
-        ).abs()
-        inside = error.abs() < np.hypot(reach, 1.96 * known[f"e_{column}"])
+        limit = table[f"{name}_lower"].where(error > 0, table[f"{name}_upper"])
+        inside = error.abs() < np.hypot(table[name] - limit, 1.96 * known[f"e_{column}"])
         for label, rows in groups.items():
             typical = error.abs().fillna(np.inf)[rows].median()
-            print(f"{name}, {rows.sum()} {label}: error {typical:.3g}, {inside[rows].mean():.0%}")
-    print("Flagged:", (table["flag"] != "").sum())
+            yield {
+                name: label,
+                "stars": rows.sum(),
+                "error": typical,
+                "coverage": inside[rows].mean(),
+            }
+    yield {"flagged": (table["flag"] != "").sum()}
 
 
 class Baseline:
@@ -102,6 +109,7 @@ class Baseline:
         import emcee
 
         sampler = emcee.EnsembleSampler(WALKERS, 4, self.log_posterior, args=[star], vectorize=True)
+        sampler.random_state = np.random.RandomState(rng.integers(2**31)).get_state()
         state = start[list(priors.PARAMETERS)].to_numpy() + rng.normal(0, 0.01, (WALKERS, 4))
         state = np.abs(np.minimum(state, 2 * self.high - state) - self.low) + self.low
         state = sampler.run_mcmc(state, 200, store=False)
@@ -113,35 +121,58 @@ class Baseline:
         return sampler.get_chain(flat=True)
 
 
-def speed() -> None:
-    stars, truth = ec.simulate_stars(5000, random_seed=1)
-    fit, start = ec.grid_emulator(), time.process_time()
-    table = ec.fit_stars(stars, grid=fit)
-    ours = len(stars) / (time.process_time() - start)
-    baseline, rng, start = Baseline(read_grid()), np.random.default_rng(1), time.process_time()
-    draws = [baseline.fit(stars.iloc[k], truth.iloc[k], rng) for k in range(20)]
-    theirs = len(draws) / (time.process_time() - start)
-    apart = [
-        (np.median(own, axis=0) - table.loc[k, list(priors.PARAMETERS)]) / own.std(axis=0)
-        for k, own in enumerate(draws)
-    ]
-    print(f"Stars a second: {ours:.0f}, baseline {theirs:.2f}, {ours / theirs:.0f} times")
-    print(f"Their medians differ by {np.median(np.abs(apart)):.2f} sd, typically")
+def with_emucal(stars: pd.DataFrame, seed: int) -> Row:
+    table, seconds = timed(lambda: ec.fit_stars(stars, random_seed=seed, progressbar=False))
+    return {"stars/s": len(stars) / seconds, "medians": table[list(priors.PARAMETERS)].to_numpy()}
 
 
-def scaling() -> None:
-    """The whole command, in a process of its own."""
+def with_baseline(stars: pd.DataFrame, truth: pd.DataFrame, seed: int) -> Row:
+    baseline, rng, rows = Baseline(read_grid()), np.random.default_rng(seed), range(len(stars))
+    draws, seconds = timed(lambda: [baseline.fit(stars.iloc[k], truth.iloc[k], rng) for k in rows])
+    return {"stars/s": len(stars) / seconds, "draws": draws}
+
+
+def speed(asked: argparse.Namespace) -> Iterator[Row]:
+    """Stars a second, with three bands and a parallax."""
+    stars, truth = ec.simulate_stars(TIMED, random_seed=asked.seed)
     ec.grid_emulator()
-    stars = ec.simulate_stars(10_000, random_seed=2)[0]
-    with tempfile.TemporaryDirectory() as folder:
-        for copies in (1, 10):
-            pd.concat([stars] * copies).to_csv(Path(folder, "in.csv"), index=False)
-            print(copies * len(stars), command("stars in.csv -o out.csv", folder), flush=True)
+    ours = isolated(with_emucal, stars, asked.seed)
+    theirs = isolated(with_baseline, stars[:COMPARED], truth[:COMPARED], asked.seed)
+    pairs = zip(ours.pop("medians")[:COMPARED], theirs.pop("draws"), strict=True)
+    apart = [(np.median(draws, axis=0) - medians) / draws.std(axis=0) for medians, draws in pairs]
+    yield {"method": "emucal"} | ours
+    yield {"method": "baseline, started at the truth"} | theirs
+    yield {
+        "ratio": ours["stars/s"] / theirs["stars/s"],
+        "typical gap between medians, in sds": np.median(np.abs(apart)),
+    }
+
+
+def commands(asked: argparse.Namespace) -> Iterator[Row]:
+    """The whole command: with empty caches, then again, then on ten times the stars."""
+    stars = ec.simulate_stars(asked.catalogue, random_seed=asked.seed)[0]
+    tenth = len(stars) // 10
+    with empty_caches(), tempfile.TemporaryDirectory() as folder:
+        for use, count in (("first", tenth), ("second", tenth), ("third", len(stars))):
+            stars[:count].to_csv(Path(folder, "in.csv"), index=False)
+            yield {"use": use, "stars": count} | command("stars in.csv -o out.csv", folder)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (coverage, speed, commands, real)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=parts)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    parser.add_argument("--catalogue", type=int, default=10_000)
+    parser.add_argument("--photometry", type=Path)
+    asked = parser.parse_args()
+    if "real" in asked.parts and not asked.photometry:
+        parser.error("real needs --photometry")
+    warnings.simplefilter("ignore", ec.EmucalWarning)
+    print(f"seed {asked.seed}")
+    for name in asked.parts or [name for name in parts if name != "real" or asked.photometry]:
+        show(str(parts[name].__doc__), parts[name](asked))
 
 
 if __name__ == "__main__":
-    pd.set_option("display.width", 200, "display.max_columns", 20)
-    parts = {"coverage": coverage, "speed": speed, "scaling": scaling, "real": real}
-    for argument in sys.argv[1:] or ["coverage", "speed", "scaling"]:
-        part, *files = argument.split("=", 1)
-        parts[part](*files)
+    main()
