@@ -136,7 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--clusters", type=int, default=15)
+    parser.add_argument("--clusters", type=int, default=10)
     parser.add_argument("--photometry", type=Path)
     asked = parser.parse_args()
     if "real" in asked.parts and not asked.photometry:
