@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-# The spread term of a mixture's CRPS pairs each component with at most this many others.
-CRPS_PARTNERS = 16
+# The spread term of a mixture's CRPS is exact up to this many pairs of components, and beyond that
+# an average over about so many.
+CRPS_PAIRS = 128
 
 
 def _density(z: np.ndarray) -> np.ndarray:
@@ -81,7 +82,7 @@ class Mixture:
         # Shifts by k and by count - k pair the same components.
         shifts = np.arange(1, count // 2 + 1)
         pairs = np.where(2 * shifts == count, 1, 2)
-        step = -(-count // CRPS_PARTNERS)
+        step = max(-(-count * len(shifts) // CRPS_PAIRS), 1)
         for shift, pair in zip(shifts[::step], pairs[::step], strict=True):
             gap = self.means - np.roll(self.means, shift, axis=0)
             sd = np.sqrt(self.variances + np.roll(self.variances, shift, axis=0))
