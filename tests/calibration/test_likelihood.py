@@ -1,6 +1,7 @@
 """Every shortcut of the likelihood against one dense normal density over all observations."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytensor
@@ -12,6 +13,7 @@ import emucal as ec
 from emucal.calibration.calibrate import read_problem
 from emucal.calibration.likelihood import Likelihood
 from emucal.calibration.step_b import step_b_model
+from emucal.calibration.system import _given
 from emucal.emulators.columns import locate
 from emucal.sampling.graphs import numpy_function
 from emucal.simulators import design, oscillator
@@ -84,6 +86,21 @@ def test_it_is_the_dense_density(layout, case, ragged):
     rows = np.random.default_rng(0).uniform(0.2, 0.8, (3, len(problem.free)))
     expected = [dense(problem, dict(zip(problem.free, row, strict=True)), case) for row in rows]
     np.testing.assert_allclose(likelihood(rows, 4), expected, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize("layout", ["low rank", "settings, low rank"])
+def test_the_system_is_predicted_alike_from_factors_and_from_dense_matrices(layout, ragged):
+    problem = read_problem(fitted(ragged), LAYOUTS[layout][0])
+    values = problem.named(np.full((1, len(problem.free)), 0.3))
+    new = replace(problem.sites, settings=problem.sites.settings + 0.05)
+    thin, full = Likelihood(problem, 3), Likelihood(problem, 3)
+    full.dense = True
+    assert not thin.dense
+    np.testing.assert_allclose(
+        _given(thin, values, 4, new), _given(full, values, 4, new), rtol=1e-6, atol=1e-12
+    )
 
 
 def test_the_model_has_a_gradient_for_pymc_samplers():

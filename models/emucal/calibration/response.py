@@ -23,6 +23,11 @@ def inputs_at(sites: Sites, values: Mapping[str, np.ndarray]) -> np.ndarray:
     return x
 
 
+def _side_by_side(parts: list[np.ndarray]) -> np.ndarray:
+    """One factor (B, U, R), from each block's (B, U, settings, directions)."""
+    return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=2)
+
+
 class Response:
     """Means and errors (B, U) in the outputs' own units.
 
@@ -118,6 +123,15 @@ class Response:
             total += products
         return total
 
+    def covariance_factors(self, other: "Response") -> tuple[np.ndarray, np.ndarray]:
+        """That covariance as ``left @ right.mT``, thin where ``other`` has few settings."""
+        own_setting = np.eye(len(other.sites.settings))[other.sites.point, :, None]
+        left, right = [], []
+        for block, between in self._blocks(other):
+            left.append(between[:, self.sites.point, :, None] * self._factor[:, :, None, block])
+            right.append(own_setting * other._factor[:, :, None, block])
+        return _side_by_side(left), _side_by_side(right)
+
     def low_rank(self) -> tuple[np.ndarray, np.ndarray | None]:
         """That covariance with itself, as a factor and a scale; see :class:`Gaussians`."""
         if len(self.sites.settings) > 1:
@@ -125,7 +139,7 @@ class Response:
                 root_of(between)[:, self.sites.point, :, None] * self._factor[:, :, None, block]
                 for block, between in self._blocks(self)
             ]
-            return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], 2), None
+            return _side_by_side(parts), None
         if self.columns.loadings.ndim == 2 and not (self.logged.any() or self.state.doubt.size):
             return self.columns.loadings[None], self.state.scale[:, 0]
         return self._factor, None

@@ -96,25 +96,49 @@ def _given(likelihood: Likelihood, values: Values, index: int, new: Sites) -> np
 
     What the likelihood integrated out, the emulator's error and delta, is conditioned here.
     """
-    seen, draw = likelihood.problem.sites, likelihood.draw(index)
-    there = Response(draw, new, values)
-    cross, prior = np.zeros((2, len(new), len(seen))), np.zeros((2, len(new)))
+    there = Response(likelihood.draw(index), new, values)
+    prior = np.zeros((2, len(new)))
     if likelihood.integrates:
-        cross[0] = there.covariance(Response(draw, seen, values))[0]
         prior[0] = there.variance[0]
     if likelihood.problem.discrepancy:
-        cross[1] = likelihood.discrepancy(values, new, seen)[0]
         prior[1] = likelihood.discrepancy_sd(values, new)[0] ** 2
-    noise = likelihood.pooled(values)
-    normal = likelihood.at_sites(values, index, noise)
-    gains = normal.solve(cross.mT).mT
-    shifts = gains @ (noise.value - normal.mean)[0]
+    cross, gains, shifts = _conditioning(likelihood, values, index, there)
     simulator = likelihood.simulator(there, index)[0] + shifts[0]
     system = prior.sum(axis=0) - np.vecdot(gains.sum(axis=0), cross.sum(axis=0))
     scatter = _noise_at(likelihood.problem, likelihood.noise_variance(values)[0], new)
     means = [simulator, shifts[1], simulator + shifts[1], simulator + shifts[1]]
     variances = [*(prior - np.vecdot(gains, cross)), system, system + scatter]
     return np.array([means, np.maximum(variances, 0.0)])
+
+
+def _conditioning(
+    likelihood: Likelihood, values: Values, index: int, there: Response
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What the observations say of the emulator's error and of delta at new sites.
+
+    Returns
+    -------
+    cross, gains : (2, U', r) arrays
+        Their products along the last axis are the covariance that is explained.
+    shifts : (2, U') array
+    """
+    seen, noise = likelihood.problem.sites, likelihood.pooled(values)
+    normal, here = likelihood.at_sites(values, index, noise), Response(there.draw, seen, values)
+    residual = (noise.value - normal.mean)[0]
+    if likelihood.dense:
+        cross = np.zeros((2, len(there.sites), len(seen)))
+        if likelihood.integrates:
+            cross[0] = there.covariance(here)[0]
+        if likelihood.problem.discrepancy:
+            cross[1] = likelihood.discrepancy(values, there.sites, seen)[0]
+        gains = normal.solve(cross.mT).mT
+        return cross, gains, gains @ residual
+    # Long curves: only the few directions of the emulator's error are conditioned on.
+    left, right = np.zeros((1, len(there.sites), 0)), np.zeros((1, len(seen), 0))
+    if likelihood.integrates:
+        left, right = there.covariance_factors(here)
+    cross, solved = np.concatenate([left, 0 * left]), normal.solve(right)[0]
+    return cross, cross @ (right[0].T @ solved), cross @ (residual @ solved)
 
 
 def _noise_at(problem: Problem, variance: np.ndarray, new: Sites) -> np.ndarray:
