@@ -142,7 +142,7 @@ def _stack(parts: list[dict[str, np.ndarray]], inputs: tuple[str, ...]) -> xr.Da
 
 def _judge(plan: Plan, sampled: list[ProcessDraws], asked: Sampler, runs: int) -> Finding:
     if not sampled[0].statistics:
-        why = "" if asked.method else ", as NUTS would have taken minutes"
+        why = "" if asked.method else ", as NUTS would have taken over a minute"
         if blocks := plan.forms[0].approximation:
             why += f"; the GP is approximated in blocks of {blocks.neighbours} neighbours"
         elif runs > FIT_RUNS:

@@ -45,7 +45,7 @@ def emulate(
     log : sequence of str
         Inputs and outputs to model on a log scale. Results stay in the original units.
     method : {"nuts", "laplace"}, optional
-        NUTS unless it would take minutes; the result's findings say which was used.
+        NUTS unless it would take over a minute; the result's findings say which was used.
     draws, tune, chains, target_accept, random_seed, progressbar
         As in ``pymc.sample``. The seed is recorded, also when none is given.
 

@@ -15,8 +15,9 @@ from emucal.tables.data import Runs
 type Mean = Literal["zero", "constant", "linear"]
 
 
-# By default NUTS gives way to the Laplace fit where it would take more seconds than this.
-NUTS_SECONDS = 120
+# By default NUTS gives way to the Laplace fit where it would take more seconds than this. Sampled
+# warps get longer, as their posterior is further from normal.
+NUTS_SECONDS, FLEXIBLE_SECONDS = 75, 120
 
 
 def _known_kernel(name: str) -> str:
@@ -130,7 +131,8 @@ class Sampler(Spec):
         draws = self.draws or (250 if processes > 1 else alone)
         gradient = 1e-4 + 2e-8 * runs**2 + 3e-11 * runs**3
         seconds = (15 if flexible else 9) * gradient * (draws + self.tune) * self.chains * processes
-        method = self.method or ("nuts" if seconds < NUTS_SECONDS else "laplace")
+        limit = FLEXIBLE_SECONDS if flexible else NUTS_SECONDS
+        method = self.method or ("nuts" if seconds < limit else "laplace")
         return self.but(method=method, draws=draws)
 
     def steps(self, processes: int) -> int | None:
