@@ -7,17 +7,15 @@ seconds.
 """
 
 import argparse
-import secrets
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from measure import Row, command, empty_caches, isolated, least_ess, show, timed
+from measure import Row, command, empty_caches, isolated, least_ess, run_parts, timed
 from scipy.stats import norm
 
 import emucal as ec
@@ -131,21 +129,5 @@ def real(asked: argparse.Namespace) -> Iterator[Row]:
     yield from ({found.question: found.text} for found in ec.findings_of(result))
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (coverage, speed, commands, real)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=parts)
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--clusters", type=int, default=10)
-    parser.add_argument("--photometry", type=Path)
-    asked = parser.parse_args()
-    if "real" in asked.parts and not asked.photometry:
-        parser.error("real needs --photometry")
-    warnings.simplefilter("ignore", ec.EmucalWarning)
-    print(f"seed {asked.seed}")
-    for name in asked.parts or [name for name in parts if name != "real" or asked.photometry]:
-        show(str(parts[name].__doc__), parts[name](asked))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, coverage, speed, commands, real, clusters=10, photometry=Path)

@@ -31,6 +31,10 @@ def emucal_emulator(data: Data, **options: Any) -> Row:
     return row | accuracy(found["mean"].values, found["sd"].values, true)
 
 
+def emucal_on_logs(data: Data) -> Row:
+    return emucal_emulator(data, log=["y"])
+
+
 def emucal_same_model(data: Data) -> Row:
     """The plain script's kernel, with nothing to choose."""
     return emucal_emulator(data, model=_emucal().GP(kernel="squared_exponential", nugget=False))

@@ -7,8 +7,6 @@ Times are CPU seconds on one thread.
 """
 
 import argparse
-import secrets
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -16,7 +14,7 @@ from pathlib import Path
 import contenders
 import numpy as np
 import pandas as pd
-from measure import Row, cold_and_warm, command, empty_caches, isolated, show, timed
+from measure import Row, cold_and_warm, empty_caches, isolated, run_parts, timed
 
 import emucal as ec
 from emucal.simulators import borehole, design, oscillator, piston
@@ -25,12 +23,12 @@ from emucal.simulators import borehole, design, oscillator, piston
 def scalars(asked: argparse.Namespace) -> Iterator[Row]:
     """One output: Step A, and 1,000 predictions."""
     tools = [contenders.emucal_emulator, contenders.scikit_learn, contenders.dgpsi]
-    samplers = [contenders.emucal_same_model, contenders.plain_pymc]
+    samplers = [contenders.emucal_on_logs, contenders.emucal_same_model, contenders.plain_pymc]
     for function, inputs, runs in ((borehole, 8, 80), (piston, 7, 600)):
         x, new = design(runs, inputs, asked.seed), design(1000, inputs, asked.seed + 1)
         for tool in tools + samplers * (runs == 80):
             data = (x, function(x), new, function(new))
-            found = cold_and_warm(tool, data) if runs == 80 else isolated(tool, data)
+            found = cold_and_warm(tool, data)
             yield {"problem": f"{function.__name__}, {runs}", "tool": tool.__name__} | found
 
 
@@ -71,14 +69,33 @@ def calibration(asked: argparse.Namespace) -> Iterator[Row]:
         yield {"tool": name, **found, "mean error": errors[0].max(), "sd error": errors[1].max()}
 
 
+def _with_controls(seed: int, settings: int) -> Row:
+    rng, x = np.random.default_rng(seed), design(80, 7, seed)
+    fit = ec.emulate(ec.read_runs(x, piston(x)), random_seed=1)
+    at = rng.uniform(0.05, 0.95, (settings, 7))
+    at[:, :2] = rng.uniform(0.2, 0.8, 2)
+    seen = {f"x{k}": at[:, k] for k in range(2, 7)} | {"y": rng.normal(piston(at), 0.01)}
+    post, seconds = timed(lambda: ec.calibrate(fit, seen, noise_sd=0.01, random_seed=1))
+    return {"seconds": seconds, "Step-A draws": len(np.unique(post["sample_stats/step_a_draw"]))}
+
+
+def controls(asked: argparse.Namespace) -> Iterator[Row]:
+    """Case 3 for two of the piston's inputs, observed at distinct settings of the other five."""
+    for settings in (15, 150):
+        with empty_caches():
+            found = isolated(_with_controls, asked.seed, settings)
+        yield {"settings": settings} | found
+
+
 def _at_size(seed: int, outputs: int, points: int) -> Row:
     contenders.emucal_same_model((x := design(10, 1, 0), x[:, 0] ** 2, x, x[:, 0] ** 2))
     x, times = design(100, 3, seed), np.linspace(0, 1, outputs)
     fit, fitting = timed(lambda: ec.emulate(ec.read_runs(x, oscillator(x, times)), random_seed=1))
     seen = {f"y{k}": own for k, own in enumerate(oscillator(x[:1] * 0 + 0.4, times).T)}
-    calibrating = timed(lambda: ec.calibrate(fit, seen, noise_sd=0.05, random_seed=1))[1]
+    post, calibrating = timed(lambda: ec.calibrate(fit, seen, noise_sd=0.05, random_seed=1))
+    system = timed(lambda: ec.predict_system(post))[1]
     predicting = timed(lambda: ec.predict(fit, design(points, 3, seed)))[1]
-    return {"emulate": fitting, "calibrate": calibrating, "predict": predicting}
+    return {"emulate": fitting, "calibrate": calibrating, "system": system, "predict": predicting}
 
 
 def scaling(asked: argparse.Namespace) -> Iterator[Row]:
@@ -87,36 +104,6 @@ def scaling(asked: argparse.Namespace) -> Iterator[Row]:
         with empty_caches():
             found = isolated(_at_size, asked.seed, outputs, points)
         yield {"outputs": outputs, "points": points} | found
-
-
-COMMANDS = """\
---help
-demo
-demo
-emulate runs.csv --inputs a,b,c --seed 1 -o fit.nc
-predict fit.nc new.csv -o pred.csv
-validate fit.nc
-calibrate fit.nc obs.csv --noise-sd 0.05 --seed 1 -o post.nc
-system post.nc -o system.csv
-report post.nc -o report.html
-sobol fit.nc --seed 1
-history-match fit.nc obs.csv --noise-sd 0.05 --seed 1
-next-runs post.nc --runs 10 --seed 1 -o next.csv"""
-
-
-def commands(asked: argparse.Namespace) -> Iterator[Row]:
-    """Whole processes, on the oscillator. The first demo starts with empty caches."""
-    x, names = design(100, 3, asked.seed), [f"y{k}" for k in range(200)]
-    tables = {
-        "runs": pd.DataFrame(np.hstack([x, oscillator(x)]), columns=[*"abc", *names]),
-        "new": pd.DataFrame(design(1000, 3, asked.seed + 1), columns=[*"abc"]),
-        "obs": pd.DataFrame(oscillator(np.full((1, 3), 0.4)), columns=names),
-    }
-    with tempfile.TemporaryDirectory() as folder, empty_caches():
-        for name, table in tables.items():
-            table.to_csv(Path(folder, f"{name}.csv"), index=False)
-        for line in COMMANDS.split("\n"):
-            yield {"command": line.split()[0]} | command(line, folder)
 
 
 def real(asked: argparse.Namespace) -> Iterator[Row]:
@@ -132,19 +119,5 @@ def real(asked: argparse.Namespace) -> Iterator[Row]:
             yield {"problem": problem, "tool": name} | found.mean().to_dict() | pooled
 
 
-def main() -> None:
-    parts = {
-        part.__name__: part for part in (scalars, curves, calibration, scaling, commands, real)
-    }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=parts)
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--data", type=Path)
-    asked = parser.parse_args()
-    print(f"seed {asked.seed}")
-    for name in asked.parts or [name for name in parts if name != "real" or asked.data]:
-        show(str(parts[name].__doc__), parts[name](asked))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, scalars, curves, calibration, controls, scaling, real, data=Path)

@@ -1,21 +1,20 @@
 """Deep GPs on abrupt simulators, beside a plain GP and dgpsi, and calibration through them.
 
-    python workflows/benchmarks/deep.py [--quick] [peers] [processes] [curves] [calibration]
+    python workflows/benchmarks/deep.py [--seed N] [--stars N] [PART ...]
 
-The first two need dgpsi. Times are CPU seconds to fit and predict.
+The parts ``peers`` and ``processes`` need dgpsi. Times are CPU seconds to fit and predict.
 """
 
 import argparse
 import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from measure import command, isolated, show, timed
+from measure import Row, command, isolated, run_parts, timed
 
 import emucal as ec
 from emucal import simulators
@@ -33,7 +32,7 @@ CURVES = [
 ]  # fmt: skip
 NOISE, LEAST_MASS = 0.05, 1.8
 
-type Rows = Iterator[dict[str, Any]]
+type Rows = Iterator[Row]
 
 
 class Problem(NamedTuple):
@@ -106,25 +105,25 @@ def peer(problem: Problem, kernel: str, seed: int) -> dict[str, Any]:
     return scores(found, problem.test_y) | {"seconds": time.process_time() - start}
 
 
-def peers(quick: bool) -> Rows:
-    for name in ["step", "b_of_mass"] if quick else ["b_of_mass", *SIZES]:
-        for seed in [1] if quick else [1, 2, 3]:
-            problem, label = problem_of(name, seed), {"problem": name, "seed": seed}
-            for method, model in {"deep": "deep", "stationary": STATIONARY}.items():
-                yield label | {"method": method} | ours(problem, model, seed)
-            # With eight inputs dgpsi's deep GP takes minutes.
-            for kernel in [] if name == "borehole" else ["sexp", "matern2.5"]:
-                yield label | {"method": f"dgpsi {kernel}"} | peer(problem, kernel, seed)
+def peers(asked: argparse.Namespace) -> Rows:
+    """Fitting and predicting in one process, beside a stationary GP and dgpsi's two kernels."""
+    for name in ["b_of_mass", *SIZES]:
+        problem, label = problem_of(name, asked.seed), {"problem": name}
+        for method, model in {"deep": "deep", "stationary": STATIONARY}.items():
+            yield label | {"method": method} | ours(problem, model, asked.seed)
+        # With eight inputs dgpsi's deep GP takes minutes.
+        for kernel in [] if name == "borehole" else ["sexp", "matern2.5"]:
+            yield label | {"method": f"dgpsi {kernel}"} | peer(problem, kernel, asked.seed)
 
 
 def _whole_peer(problem: Problem) -> dict[str, float]:
     return {"seconds": timed(lambda: peer(problem, "sexp", 1))[1]}
 
 
-def processes(quick: bool) -> Rows:
+def processes(asked: argparse.Namespace) -> Rows:
     """Our two commands beside one dgpsi process, imports included."""
-    for name in ["step"] if quick else ["b_of_mass", "step", "gramacy_lee"]:
-        problem = problem_of(name, 1)
+    for name in ["b_of_mass", "step", "gramacy_lee"]:
+        problem = problem_of(name, asked.seed)
         inputs = [f"x{k}" for k in range(problem.x.shape[1])]
         lines = (
             f"emulate runs.csv --inputs {','.join(inputs)} --model deep --seed 1 -o fit.nc",
@@ -138,8 +137,9 @@ def processes(quick: bool) -> Rows:
         yield {"problem": name, "ours": seconds, "dgpsi": isolated(_whole_peer, problem)["seconds"]}
 
 
-def curves(quick: bool) -> Rows:
-    for seed, which in enumerate(CURVES[:1] if quick else CURVES):
+def curves(asked: argparse.Namespace) -> Rows:
+    """Other mass curves, beside linear interpolation."""
+    for seed, which in enumerate(CURVES, asked.seed):
         problem = mass_curve(*which)
         line = np.interp(problem.test_x[:, 0], problem.x[:, 0], problem.y)
         linear = np.sqrt(((line - problem.test_y) ** 2).mean())
@@ -147,11 +147,11 @@ def curves(quick: bool) -> Rows:
         yield {"curve": which, "to_linear": found["rmse"] / linear} | found
 
 
-def calibration(quick: bool) -> Rows:
+def calibration(asked: argparse.Namespace) -> Rows:
     """Stars past the turn-off, their masses drawn from the prior, each observed once in B."""
-    problem, (mass, y), rng = mass_curve(), isochrone(), np.random.default_rng(1)
+    problem, (mass, y), rng = mass_curve(), isochrone(), np.random.default_rng(asked.seed)
     runs = ec.read_runs(pd.DataFrame({"mass": problem.x[:, 0], "B": problem.y}), inputs=["mass"])
-    truths = rng.uniform(LEAST_MASS, mass[-1], 3 if quick else 100)
+    truths = rng.uniform(LEAST_MASS, mass[-1], asked.stars)
     seen = np.interp(truths, mass, y) + NOISE * rng.standard_normal(len(truths))
     priors = {"mass": f"Uniform({LEAST_MASS}, {mass[-1]})"}
     for method, model in {"deep": "deep", "stationary": STATIONARY}.items():
@@ -169,16 +169,5 @@ def calibration(quick: bool) -> Rows:
             yield {"method": method, "case": case, "coverage": inside.mean(), "width": width}
 
 
-def main() -> None:
-    studies = {study.__name__: study for study in (peers, processes, curves, calibration)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", choices=studies)
-    parser.add_argument("--quick", action="store_true", help="one seed of a few problems")
-    asked = parser.parse_args()
-    warnings.simplefilter("ignore", ec.EmucalWarning)  # The tables give Step A's diagnostics.
-    for name in asked.studies or studies:
-        show(name, studies[name](asked.quick))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, peers, processes, curves, calibration, stars=10)

@@ -8,11 +8,11 @@ sd of the simulator's own, by the Wasserstein distance between normals with thei
 """
 
 import argparse
-import secrets
-import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from measure import Row, run_parts
 from scipy.linalg import sqrtm
 
 import emucal as ec
@@ -69,21 +69,16 @@ def runs_needed(seed: int, *, targeted: bool) -> float:
     return np.inf
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="the first")
-    parser.add_argument("--repeats", type=int, default=8)
-    asked = parser.parse_args()
-    # The smallest designs are meant to be too small.
-    warnings.simplefilter("ignore", ec.EmucalWarning)
+def repeats(asked: argparse.Namespace) -> Iterator[Row]:
+    """The runs that an accurate posterior took."""
     counts = []
     for seed in range(asked.seed, asked.seed + asked.repeats):
         counts.append([runs_needed(seed, targeted=targeted) for targeted in (True, False)])
-        print(f"seed {seed}: targeted {counts[-1][0]}, Latin hypercube {counts[-1][1]}", flush=True)
+        yield {"seed": seed, "targeted": counts[-1][0], "Latin hypercube": counts[-1][1]}
     targeted, latin = np.transpose(counts)
-    print(f"medians: targeted {np.median(targeted)}, Latin hypercube {np.median(latin)}")
-    print(f"median ratio: {np.median(targeted / latin):.2f}")
+    medians = {"targeted": np.median(targeted), "Latin hypercube": np.median(latin)}
+    yield {"seed": "median"} | medians | {"ratio": np.median(targeted / latin)}
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, repeats, repeats=8)

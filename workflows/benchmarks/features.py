@@ -8,18 +8,15 @@ it includes importing PyMC where the call samples. Memory is the process's peak.
 """
 
 import argparse
-import io
-import secrets
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import chdir, redirect_stderr
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from measure import Row, command, empty_caches, isolated, show, timed
+from measure import Row, command, empty_caches, isolated, run_parts, timed
 
 import emucal as ec
 
@@ -39,7 +36,7 @@ class Feature(NamedTuple):
     prepare: Callable[[int], Callable[[], Any]]
 
 
-SIZES = {"small": Size(100, 200, 1000), "large": Size(400, 400, 2000)}
+SMALL, LARGE = Size(100, 200, 1000), Size(500, 1000, 2000)
 NOISE = 0.05
 STUDY = """\
 seed = {seed}
@@ -142,32 +139,19 @@ def _call(name: str, size: Size, seed: int, folder: str) -> Row:
         return {"seconds": timed(features(size)[name].prepare(seed))[1]}
 
 
-def _refused(line: str, folder: str) -> Row:
-    """The whole process of a command that must end in an input error."""
-    from emucal.cli import main
-
-    with chdir(folder), redirect_stderr(io.StringIO()) as said:
-        try:
-            main(line.split())
-        except SystemExit:
-            if said.getvalue().startswith("error: "):
-                return {"seconds": time.process_time()}
-    raise RuntimeError(f"emucal {line} was not refused")
-
-
-def starting(seed: int) -> Iterator[Row]:
+def starting(asked: argparse.Namespace) -> Iterator[Row]:
     """Commands that a newcomer meets first. The compile caches are empty before these."""
-    with tempfile.TemporaryDirectory() as folder:
-        write_problem(Path(folder), SIZES["small"], seed)
+    with tempfile.TemporaryDirectory() as folder, empty_caches():
+        write_problem(Path(folder), SMALL, asked.seed)
         yield {"command": "--help"} | command("--help", folder)
         misspelt = "emulate runs.csv --inputs a,b,d -o fit.nc"
-        yield {"command": "input error"} | isolated(_refused, misspelt, folder)
+        yield {"command": "input error"} | command(misspelt, folder, status=2)
         for name in ("demo, cold", "demo, warm"):
-            yield {"command": name} | command(f"demo --seed {seed}", folder)
+            yield {"command": name} | command(f"demo --seed {asked.seed}", folder)
 
 
 def both_ways(size: Size, seed: int) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, empty_caches():
         write_problem(Path(folder), size, seed)
         for name, feature in features(size).items():
             found = {"Python": isolated(_call, name, size, seed, folder)}
@@ -179,19 +163,15 @@ def both_ways(size: Size, seed: int) -> Iterator[Row]:
             yield row
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=["starting", *SIZES])
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    asked = parser.parse_args()
-    print(f"seed {asked.seed}")
-    with empty_caches():
-        for name in asked.parts or ["starting", *SIZES]:
-            if name in SIZES:
-                show(f"{name}: {SIZES[name]}", both_ways(SIZES[name], asked.seed))
-            else:
-                show(str(starting.__doc__), starting(asked.seed))
+def small(asked: argparse.Namespace) -> Iterator[Row]:
+    """100 runs of 200 outputs, and 1,000 points to predict at."""
+    return both_ways(SMALL, asked.seed)
+
+
+def large(asked: argparse.Namespace) -> Iterator[Row]:
+    """500 runs of 1,000 outputs, and 2,000 points to predict at."""
+    return both_ways(LARGE, asked.seed)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, starting, small, large)

@@ -1,6 +1,6 @@
 """Are the posteriors and intervals right?
 
-    python workflows/benchmarks/intervals.py [--seed N] [--replicates N] [ranks] [coverage]
+    python workflows/benchmarks/intervals.py [--seed N] [--replicates N] [--designs N] [PART ...]
 
 ``ranks`` is simulation-based calibration (Talts et al. 2018): where data come from the model
 itself, the truth's rank among the posterior draws is uniform. Each study has a control, made
@@ -9,13 +9,11 @@ data-driven defaults, and case 3.
 """
 
 import argparse
-import secrets
-import warnings
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
-from measure import Row, show
+from measure import Row, run_parts
 from scipy import stats
 
 import emucal as ec
@@ -113,42 +111,36 @@ def ranks(asked: argparse.Namespace) -> Iterator[Row]:
         yield {"study": study, "model": model, "control": control}
 
 
+def _one_design(function: Callable, inputs: int, runs: int, rng: np.random.Generator) -> tuple:
+    """The share of predictions that are covered, and whether each of two truths is."""
+    x, new = (design(count, inputs, int(rng.integers(2**31))) for count in (runs, 500))
+    seed, sd, hits = int(rng.integers(2**31)), 0.02 * function(x).std(), []
+    fit = ec.emulate(ec.read_runs(x, function(x)), random_seed=seed)
+    for _ in range(2):
+        truth, at = rng.uniform(x[:, 0].min(), x[:, 0].max()), rng.random((3, inputs))
+        at[:, 0] = truth
+        seen = {f"x{k}": at[:, k] for k in range(1, inputs)}
+        seen["y"] = function(at) + sd * rng.standard_normal(3)
+        post = ec.calibrate(fit, seen, noise_sd=sd, draws=50, random_seed=seed)
+        found = ec.summary(post).iloc[0]
+        hits.append(found["lower"] < truth < found["upper"])
+    return float(ec.validate(fit, ec.read_runs(new, function(new)))["scores/coverage"]), hits
+
+
 def coverage(asked: argparse.Namespace) -> Iterator[Row]:
     """The defaults' 95% intervals: of 500 predictions, and of the first input in case 3."""
     rng = np.random.default_rng(asked.seed)
     for function, inputs in SCALAR.items():
         row: Row = {"function": function.__name__}
-        hits = []
+        shares, hits = [], []
         for each in (5, 10, 20):
-            x, new = (
-                design(n, inputs, int(rng.integers(2**31))) for n in (each * max(inputs, 2), 500)
-            )
-            fit = ec.emulate(ec.read_runs(x, function(x)), random_seed=asked.seed)
-            scores = ec.validate(fit, ec.read_runs(new, function(new)))["scores"]
-            row[f"{each} runs an input"] = float(scores["coverage"])
-            for _ in range(4):
-                truth, at = rng.uniform(x[:, 0].min(), x[:, 0].max()), rng.random((3, inputs))
-                at[:, 0], sd = truth, 0.02 * function(x).std()
-                seen = {f"x{k}": at[:, k] for k in range(1, inputs)}
-                seen["y"] = function(at) + sd * rng.standard_normal(3)
-                post = ec.calibrate(fit, seen, noise_sd=sd, draws=50, random_seed=asked.seed)
-                found = ec.summary(post).iloc[0]
-                hits.append(found["lower"] < truth < found["upper"])
-        yield row | {"case 3, 12 truths": np.mean(hits)}
-
-
-def main() -> None:
-    parts = {part.__name__: part for part in (ranks, coverage)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=parts)
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--replicates", type=int, default=200)
-    asked = parser.parse_args()
-    warnings.simplefilter("ignore", ec.EmucalWarning)
-    print(f"seed {asked.seed}")
-    for name in asked.parts or parts:
-        show(str(parts[name].__doc__), parts[name](asked))
+            for _ in range(asked.designs):
+                share, own = _one_design(function, inputs, each * max(inputs, 2), rng)
+                shares.append(share)
+                hits += own
+            row[f"{each} runs an input"] = np.mean(shares[-asked.designs :])
+        yield row | {"worst design": min(shares), f"case 3, {len(hits)} truths": np.mean(hits)}
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, ranks, coverage, replicates=200, designs=2)

@@ -9,12 +9,11 @@ The isochrones are real, so the seed changes only the fits. Times are CPU second
 """
 
 import argparse
-import secrets
 from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
-from measure import Row, isolated, show, timed
+from measure import Row, isolated, run_parts, timed
 
 import emucal as ec
 from emucal.emulators.align import align, restore
@@ -46,7 +45,8 @@ def scores(train: Runs, test: Runs, model: ec.PCAGP, aligned: bool, seed: int) -
     return isochrone_scores(test, mean.reshape(len(test), -1)) | shares | {"seconds": seconds}
 
 
-def methods(seed: int) -> Iterator[Row]:
+def methods(asked: argparse.Namespace) -> Iterator[Row]:
+    """Errors in magnitudes, and coverage by phase."""
     train, test = demo_runs()
     linear = isochrone_scores(test, interpolate_linearly(train, test.x))
     yield {"method": "linear interpolation"} | linear
@@ -56,12 +56,8 @@ def methods(seed: int) -> Iterator[Row]:
         ("stellar_model", stellar, False),
         ("stellar_model, aligned", stellar, True),
     ):
-        yield {"method": method} | isolated(scores, train, test, model, aligned, seed)
+        yield {"method": method} | isolated(scores, train, test, model, aligned, asked.seed)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    seed = parser.parse_args().seed
-    print(f"seed {seed}")
-    show("Errors in magnitudes, and coverage by phase", methods(seed))
+    run_parts(__doc__, methods)

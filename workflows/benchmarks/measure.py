@@ -1,8 +1,10 @@
 """Run one piece of work in a process of its own, and record its time and memory."""
 
+import argparse
 import io
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,10 @@ from typing import Any
 
 import numpy as np
 
+from emucal.errors import EmucalWarning
+
 type Row = dict[str, Any]
+type Part = Callable[[argparse.Namespace], Iterable[Row]]
 
 
 @contextmanager
@@ -52,22 +57,24 @@ def cold_and_warm(work: Callable[..., Row], *arguments: Any) -> Row:
         return {"cold": cold["seconds"]} | isolated(work, *arguments)
 
 
-def _run_command(line: str, folder: str) -> Row:
+def _run_command(line: str, folder: str, status: str) -> Row:
     from emucal.cli import main
 
+    found: Any = 0
     with chdir(folder), redirect_stdout(io.StringIO()):
         try:
             main(line.split())
         except SystemExit as stopped:
-            if stopped.code:
-                raise RuntimeError(f"emucal {line} failed") from None
+            found = stopped.code or 0
+    if found != int(status):
+        raise RuntimeError(f"emucal {line} ended with status {found}, not {status}")
     return {"seconds": time.process_time()}
 
 
-def command(line: str, folder: str) -> Row:
+def command(line: str, folder: str, *, status: int = 0) -> Row:
     """The whole process of one ``emucal`` command, imports included."""
     done = subprocess.run(
-        [sys.executable, __file__, line, folder], stdout=subprocess.PIPE, check=True
+        [sys.executable, __file__, line, folder, str(status)], stdout=subprocess.PIPE, check=True
     )
     return json.loads(done.stdout)
 
@@ -100,6 +107,33 @@ def show(title: str, rows: Iterable[Row]) -> None:
     for row in rows:
         cells = (f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in row.items())
         print("  " + " | ".join(cells), flush=True)
+
+
+def run_parts(about: str | None, *parts: Part, **options: Any) -> None:
+    """A script's command line: the ``parts`` to run, by default all, a seed, and ``options``.
+
+    Each option is given by its default, or by its type. A part called ``real`` needs the option
+    that is a path.
+    """
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(
+        description=about, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", choices=named)
+    for name, default in ({"seed": secrets.randbelow(10**6)} | options).items():
+        if isinstance(default, type):
+            parser.add_argument(f"--{name}", type=default)
+        else:
+            parser.add_argument(f"--{name}", type=type(default), default=default)
+    asked = parser.parse_args()
+    lacking = [name for name in options if getattr(asked, name) is None]
+    if "real" in asked.parts and lacking:
+        parser.error(f"real needs --{lacking[0]}")
+    # The tables hold what emucal would warn of.
+    warnings.filterwarnings("ignore", category=EmucalWarning)
+    print(f"seed {asked.seed}")
+    for name in asked.parts or [name for name in named if name != "real" or not lacking]:
+        show(str(named[name].__doc__), named[name](asked))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,36 @@
-"""Every benchmark, one at a time. It takes about an hour of one core.
+"""Every benchmark, one at a time, from one fresh seed. It takes about an hour of one core.
 
-    uv run --group peers python workflows/benchmarks/run.py [--data FOLDER]
+    uv run --group peers python workflows/benchmarks/run.py [--seed N] [--data FOLDER]
 
-Its arguments go to ``core.py``. Each script can also be run alone.
+``FOLDER`` holds the real simulators that ``core.py`` describes. Each script can also be run alone.
 """
 
+import argparse
+import os
+import secrets
 import subprocess
 import sys
 from pathlib import Path
 
-SCRIPTS = ("core", "intervals", "deep", "isochrones", "design", "many_runs", "stars", "cluster")
+SCRIPTS = "core features intervals deep isochrones many_runs stars cluster design"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    parser.add_argument("--data", type=Path)
+    asked, failed = parser.parse_args(), []
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
+    for name in SCRIPTS.split():
+        print(f"\n===== {name} =====", flush=True)
+        line = [sys.executable, Path(__file__).with_name(f"{name}.py"), f"--seed={asked.seed}"]
+        if name == "core" and asked.data:
+            line.append(f"--data={asked.data}")
+        if subprocess.run(line, env=one_thread).returncode:
+            failed.append(name)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
 
 if __name__ == "__main__":
-    for name in SCRIPTS:
-        print(f"\n===== {name} =====", flush=True)
-        script = Path(__file__).with_name(f"{name}.py")
-        subprocess.run([sys.executable, script, *sys.argv[1:] * (name == "core")], check=True)
+    main()

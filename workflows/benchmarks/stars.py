@@ -7,16 +7,14 @@ part ``real``. The part ``speed`` needs emcee. Times are CPU seconds.
 """
 
 import argparse
-import secrets
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from measure import Row, command, empty_caches, isolated, show, timed
+from measure import Row, command, empty_caches, isolated, run_parts, timed
 
 import emucal as ec
 from emucal.stellar import priors
@@ -158,21 +156,5 @@ def commands(asked: argparse.Namespace) -> Iterator[Row]:
             yield {"use": use, "stars": count} | command("stars in.csv -o out.csv", folder)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (coverage, speed, commands, real)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", choices=parts)
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--catalogue", type=int, default=10_000)
-    parser.add_argument("--photometry", type=Path)
-    asked = parser.parse_args()
-    if "real" in asked.parts and not asked.photometry:
-        parser.error("real needs --photometry")
-    warnings.simplefilter("ignore", ec.EmucalWarning)
-    print(f"seed {asked.seed}")
-    for name in asked.parts or [name for name in parts if name != "real" or asked.photometry]:
-        show(str(parts[name].__doc__), parts[name](asked))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, coverage, speed, commands, real, catalogue=10_000, photometry=Path)
