@@ -80,10 +80,14 @@ class Form(Spec):
             return self.but(layer=self.layer.ranked(u))
         return self
 
-    def pinned(self, u: np.ndarray) -> bool:
-        """Whether the runs at ``u`` are many for the coefficients of its layer."""
+    def looseness(self, u: np.ndarray) -> float:
+        """The runs that its layer's coefficients need, over those at ``u``."""
         coefficients = math.prod(self.layer.shape(u.shape[1])) if self.layer else 0
-        return len(u) * self.count >= PINNING_RUNS * coefficients
+        return PINNING_RUNS * coefficients / len(u)
+
+    def pinned(self, u: np.ndarray) -> bool:
+        """Whether the runs, counted once for each function, are many for its layer."""
+        return self.looseness(u) <= self.count
 
     def fitted_rows(self, u: np.ndarray) -> np.ndarray:
         """The runs that Step A's likelihood sees, in its order."""

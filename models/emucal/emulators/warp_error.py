@@ -11,7 +11,7 @@ from emucal.sampling.density import Density
 from emucal.sampling.laplace import STEP, covariance_root
 
 # A warp is held only if its error adds at most this multiple of the variance given the warp.
-# A single function is then given all of it, as the first-order estimate runs low.
+# The first-order estimate runs low, so one function with few runs is allowed all of it.
 MAX_DOUBT = 2.0
 DIRECTIONS, POINTS = 16, 200
 
@@ -48,7 +48,8 @@ def hold_if_safe(
     doubt = 0.0 if form.pinned(u) else _doubt(free, density, mode, u, weights)
     if doubt > MAX_DOUBT:
         return form, peak
-    return held.but(widen=form.widen * (1 + max(doubt, MAX_DOUBT / form.count))), peak
+    allowance = MAX_DOUBT * min(1 / form.count, form.looseness(u))
+    return held.but(widen=form.widen * (1 + max(doubt, allowance))), peak
 
 
 def _doubt(

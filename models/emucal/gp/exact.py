@@ -47,11 +47,6 @@ def _pairs(count: int) -> np.ndarray:
     return ~np.tri(count, dtype=bool)
 
 
-def _diagonal(matrix: np.ndarray) -> np.ndarray:
-    """A view that can be written to."""
-    return np.einsum("ii->i", matrix)
-
-
 class Exact:
     """Raises ``LinAlgError`` if the correlation matrix is not positive definite."""
 
@@ -67,7 +62,7 @@ class Exact:
         if keep:
             self._slope = kernel.slope(distance, correlation)
         del distance, correlation
-        _diagonal(matrix)[:] = 1 + JITTER + points.nugget
+        matrix.flat[:: len(y) + 1] = 1 + JITTER + points.nugget
         lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         log_det = np.nan if failed else 2 * np.log(lower.diagonal()).sum()
         if not np.isfinite(log_det):
@@ -99,7 +94,7 @@ class Exact:
                 half = blas.dsyrk(-size, factor.T, 1.0, half, trans=1, lower=1, overwrite_c=True)
         upper = half.T
         by_nugget = upper.diagonal().copy()
-        _diagonal(upper)[:] = 0.0
+        upper.flat[:: len(upper) + 1] = 0.0
         upper[_pairs(len(upper))] *= self._slope
         return (*self.kernel.pullback(self.points.z, self.beta, upper + half), by_nugget)
 
