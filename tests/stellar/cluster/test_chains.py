@@ -5,7 +5,7 @@ from scipy import stats
 
 from emucal.sampling.graphs import numpy_function
 from emucal.stellar.cluster.bounds import SoftBounds, Walls
-from emucal.stellar.cluster.chains import warm_up
+from emucal.stellar.cluster.chains import Point, Transition, warm_up
 
 
 def test_distant_modes_get_their_weights_and_their_shapes():
@@ -30,6 +30,19 @@ def test_distant_modes_get_their_weights_and_their_shapes():
     far = x[:, 1] > 2.5
     assert far.mean() == pytest.approx(0.25, abs=0.06)
     assert (x - modes[far * 1]).std(axis=0) == pytest.approx([1, 0.1, 3], rel=0.1)
+
+
+def test_jumps_between_unevenly_spaced_modes_keep_the_target():
+    rng, modes = np.random.default_rng(0), np.array([[-1.0], [0.0], [2.5]])
+
+    def density(x):
+        return -(x @ x) / 2, -x
+
+    transition = Transition(np.eye(1), modes, Walls([SoftBounds(-np.inf, np.inf)]), step=1.0)
+    points = [Point.at(density, modes[1])]
+    for _ in range(5000):
+        points.append(transition(density, points[-1], rng).point)
+    assert stats.kstest([point.vector[0] for point in points], "norm").statistic < 0.025
 
 
 def test_a_ridge_that_runs_into_a_bound_is_sampled_without_divergences():

@@ -23,6 +23,8 @@ DIVERGENT = 1000.0
 STRETCH = 1.6
 # This share of transitions ends in a normal jump along the first variable, of this many sds.
 RIDGE_SHARE, RIDGE_SDS = 0.3, 2.5
+# And each in a jump for every other mode, up to this many.
+MOST_JUMPS = 3
 
 
 class Point(NamedTuple):
@@ -44,7 +46,7 @@ class Move(NamedTuple):
 
 @dataclass
 class Transition:
-    """A trajectory and perhaps a jump, which leave any density unchanged."""
+    """A trajectory and perhaps jumps, which leave any density unchanged."""
 
     root: np.ndarray  # (d, d), of the posterior's covariance
     modes: np.ndarray  # (m, d)
@@ -71,20 +73,34 @@ class Transition:
                 break
         chance = 0.0 if diverging else float(np.exp(min(gain, 0)))
         point = end if rng.random() < chance else point
-        return Move(self._jump(density, point, rng), chance, diverging, count)
-
-    def _jump(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Point:
-        """A Metropolis move: far along the first variable's ridge, or else between any modes."""
         if rng.random() < RIDGE_SHARE:
-            # How every variable moves, on average, when the first moves by one sd.
-            ridge = self.root @ self.root[0] / np.linalg.norm(self.root[0])
-            shift = RIDGE_SDS * rng.standard_normal() * ridge
-        elif len(self.modes) > 1:
-            shift = np.subtract(*self.modes[rng.choice(len(self.modes), 2, replace=False)])
-        else:
-            return point
-        other = Point.at(density, point.vector + shift)
-        return other if np.log(rng.random()) < other.log_density - point.log_density else point
+            point = _metropolis(density, point, self._along_ridge(point.vector, rng), rng)
+        for _ in range(min(len(self.modes) - 1, MOST_JUMPS)):
+            if (there := self._at_another_mode(point.vector, rng)) is not None:
+                point = _metropolis(density, point, there, rng)
+        return Move(point, chance, diverging, count)
+
+    def _along_ridge(self, vector: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        # How every variable moves, on average, when the first moves by one sd.
+        ridge = self.root @ self.root[0] / np.linalg.norm(self.root[0])
+        return vector + RIDGE_SDS * rng.standard_normal() * ridge
+
+    def _at_another_mode(self, vector: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+        """The same offset from another mode as from the nearest; ``None`` if no jump leads back."""
+        here = self._nearest_mode(vector)
+        other = (here + rng.integers(1, len(self.modes))) % len(self.modes)
+        there = vector + self.modes[other] - self.modes[here]
+        return there if self._nearest_mode(there) == other else None
+
+    def _nearest_mode(self, vector: np.ndarray) -> int:
+        return int((np.linalg.solve(self.root, (vector - self.modes).T) ** 2).sum(axis=0).argmin())
+
+
+def _metropolis(
+    density: LogDensity, point: Point, proposal: np.ndarray, rng: np.random.Generator
+) -> Point:
+    other = Point.at(density, proposal)
+    return other if np.log(rng.random()) < other.log_density - point.log_density else point
 
 
 def warm_up(

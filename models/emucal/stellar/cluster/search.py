@@ -12,8 +12,8 @@ from emucal.stellar.priors import PARAMETERS
 MOST_MODES = 4
 # Two modes are distinct if they are this many sds apart.
 APART = 3.0
-# The search is repeated this far, in log age, on each side of the best mode.
-ELSEWHERE = 0.3
+# The search is repeated this far, in log age, from the best mode.
+ELSEWHERE = (-0.3, -0.15, 0.15, 0.3)
 # A mode this far below the best in log density is dropped: after a short climb, and at the end.
 HOPELESS, NEGLIGIBLE = 25.0, 8.0
 # A guess at each unconstrained variable's posterior sd. Any other's is one.
@@ -64,7 +64,7 @@ def find_peaks(
         for top in sorted(tops, key=lambda k: -heights[k + 1])[:MOST_MODES]:
             try_start(vectors[top])
         # A nearby turn-off may need another metallicity too, and so show no top of its own.
-        for age in np.clip(rest["log_age"] + [-ELSEWHERE, ELSEWHERE], ages.min(), ages.max()):
+        for age in np.clip(rest["log_age"] + ELSEWHERE, ages.min(), ages.max()):
             try_start(density.pack(rest | starts[0] | {"log_age": age}))
     best = max(peaks, key=lambda peak: peak.log_density)
     if np.linalg.norm(np.linalg.solve(root, best.vector - hopeful[0].vector)) > APART:
