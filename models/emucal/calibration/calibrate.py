@@ -143,7 +143,9 @@ def _solve(
         sampled.finding,
         judge_range(problem, rows, sampled.prior),
         judge_fit(problem, checked, rows),
-        judge_information(problem, rows, sampled.prior),
+        judge_information(
+            problem.named(rows), problem.named(sampled.prior), problem.calibrated or problem.free
+        ),
     ]
     return new_result(
         "calibration",

@@ -1,5 +1,6 @@
 """Ask of a posterior whether the data fit, whether the runs cover it, and what was learned."""
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -109,17 +110,20 @@ def judge_range(problem: Problem, rows: np.ndarray, prior: np.ndarray) -> Findin
     return Finding("emulator", "The posterior lies within the range of the runs.")
 
 
-def judge_information(problem: Problem, rows: np.ndarray, prior: np.ndarray) -> Finding:
-    widths = [np.diff(np.quantile(draws, [0.1, 0.9], axis=0), axis=0)[0] for draws in (rows, prior)]
-    ratios = dict(zip(problem.free, widths[0] / widths[1], strict=True))
-    names = problem.calibrated or problem.free
-    informed = [f"{name} ({ratios[name]:.2g})" for name in names if ratios[name] < INFORMED]
-    rest = [name for name in names if ratios[name] >= INFORMED]
-    parts = []
+def judge_information(
+    posterior: Mapping[str, np.ndarray], prior: Mapping[str, np.ndarray], names: Iterable[str]
+) -> Finding:
+    """Compare the widths of the draws of ``names``. Those that are fixed are passed over."""
+
+    def width(draws: np.ndarray) -> float:
+        return float(np.ptp(np.quantile(draws, [0.1, 0.9])))
+
+    ratios = {k: width(posterior[k]) / width(prior[k]) for k in names if width(prior[k])}
+    informed = ", ".join(f"{k} ({ratio:.2g})" for k, ratio in ratios.items() if ratio < INFORMED)
+    rest = ", ".join(name for name, ratio in ratios.items() if ratio >= INFORMED)
+    sentences = []
     if informed:
-        parts.append(
-            f"Informed, with the posterior's width over the prior's: {', '.join(informed)}."
-        )
+        sentences.append(f"Informed, with the posterior's width over the prior's: {informed}.")
     if rest:
-        parts.append(f"About as wide as the prior: {', '.join(rest)}.")
-    return Finding("informed", " ".join(parts))
+        sentences.append(f"About as wide as the prior: {rest}.")
+    return Finding("informed", " ".join(sentences) or "All these parameters were fixed.")

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from emucal.calibration.checks import INFORMED
 from emucal.findings import Finding
 from emucal.sampling.convergence import judge_chains
 from emucal.stellar.cluster.discrepancy import FIRST_DWARF, TERMS, discrepancy_sds
 from emucal.stellar.cluster.members import WHITE
 from emucal.stellar.cluster.observed import Observed
-from emucal.stellar.priors import PARAMETERS, SCATTER, Bounds
+from emucal.stellar.priors import SCATTER, Bounds
 
 LEAST_MEMBERS = 5
 # In magnitudes: a scatter, and a mean residual, beyond what isochrones usually leave.
@@ -81,18 +80,3 @@ def judge_fit(posterior: Draws, stars: xr.Dataset, observed: Observed) -> Findin
     others = f" Of the others, {white} may be white dwarfs." if white else ""
     most = np.hypot(scatter.max(), SCATTER)
     return Finding("fit", f"{count}, with a scatter of up to {most:.3f} mag.{others}")
-
-
-def judge_information(posterior: Draws, prior: Draws) -> Finding:
-    def width(draws: np.ndarray) -> float:
-        return float(np.ptp(np.quantile(draws, [0.1, 0.9])))
-
-    ratios = {k: width(posterior[k]) / width(prior[k]) for k in PARAMETERS if width(prior[k])}
-    informed = ", ".join(f"{k} ({ratio:.2g})" for k, ratio in ratios.items() if ratio < INFORMED)
-    rest = ", ".join(name for name, ratio in ratios.items() if ratio >= INFORMED)
-    sentences = []
-    if informed:
-        sentences.append(f"Informed, with the posterior's width over the prior's: {informed}.")
-    if rest:
-        sentences.append(f"About as wide as the prior: {rest}.")
-    return Finding("informed", " ".join(sentences) or "All four parameters were fixed.")

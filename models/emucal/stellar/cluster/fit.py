@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
+from emucal.calibration.checks import judge_information
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.findings import findings_of, warn_of
@@ -27,6 +28,7 @@ from emucal.stellar.isochrones import (
     passbands_of,
 )
 from emucal.stellar.photometry import Photometry, read_photometry
+from emucal.stellar.priors import PARAMETERS
 from emucal.storage import Result, load, new_result
 from emucal.tables.sources import Source
 
@@ -113,7 +115,7 @@ def fit_cluster(
             checks.judge_sampling(drawn.within, drawn.statistics, drawn.outer_error),
             checks.judge_grid(posterior, likelihood.emulated.bounds),
             checks.judge_fit(posterior, stars, observed),
-            checks.judge_information(posterior, drawn.prior),
+            judge_information(posterior, drawn.prior, PARAMETERS),
         ],
     )
     warn_of(findings_of(result))
