@@ -150,7 +150,9 @@ def mixtures(
     """The predictive distribution of some rows at a time, logged outputs as logarithms."""
     indices = emulator.spread(draws)
     width = len(emulator.runs.outputs) if places is None else len(places.left)
-    step = max(CHUNK // max(len(indices) * width, min(len(emulator.runs), EXACT_RUNS)), 1)
+    # For each row, the largest array is that of the results, the runs or the warps' features.
+    warps = 10 * x.shape[1] * len(emulator.groups)
+    step = max(CHUNK // max(len(indices) * width, min(len(emulator.runs), EXACT_RUNS), warps), 1)
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         means, variances = np.empty((2, len(indices), len(x[rows]), width))
