@@ -1,10 +1,8 @@
-"""Results on disk: NetCDF files that carry a format version and are written atomically."""
+"""A stage's result: how it is assembled, saved and loaded."""
 
 import json
 import os
-import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,33 +10,13 @@ from typing import Any
 import xarray as xr
 
 from emucal.errors import InputError
+from emucal.storage.destinations import atomic
+from emucal.storage.migrations import FORMAT_VERSION, upgraded
+from emucal.storage.netcdf import SIGNATURE, DamagedError, from_bytes, to_bytes
 
-FORMAT_VERSION = 1
 RECORDED_PACKAGES = ("emucal", "pymc", "pytensor", "nutpie", "numpy", "scipy", "xarray")
 
 type Result = xr.DataTree | str | os.PathLike[str]
-
-
-def check_writable(path: str | os.PathLike[str]) -> None:
-    """Refuse a bad destination now, and not after the long work that it was meant to hold."""
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; give a file name")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist")
-
-
-@contextmanager
-def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary name that replaces ``path`` only if the block succeeds."""
-    check_writable(path)
-    path = Path(path)
-    temporary = path.with_name(f".{path.stem}-{secrets.token_hex(4)}{path.suffix}")
-    try:
-        yield temporary
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def new_result(stage: str, groups: Mapping[str, Any], **settings: Any) -> xr.DataTree:
@@ -60,13 +38,15 @@ def settings_of(result: xr.DataTree) -> dict[str, Any]:
 
 
 def save(result: xr.DataTree, path: str | os.PathLike[str]) -> None:
-    """Write any stage's result to a NetCDF file. An interrupted write leaves the old file."""
-    with atomic(path) as temporary:
-        result.to_netcdf(temporary, engine="h5netcdf")
+    """Write any stage's result to a NetCDF file with a checksum. A failure leaves the old file."""
+    with atomic(path, "result") as temporary:
+        temporary.write_bytes(to_bytes(result))
 
 
 def load(source: Result, *, stage: str | None = None) -> xr.DataTree:
     """Read a result saved by :func:`save`; a result already in memory is only checked.
+
+    A damaged file is refused, and a result of an earlier format is returned in the present one.
 
     Parameters
     ----------
@@ -77,12 +57,7 @@ def load(source: Result, *, stage: str | None = None) -> xr.DataTree:
         result, where = source, "the given DataTree"
     else:
         where = os.fspath(source)
-        if not Path(where).is_file():
-            raise InputError(f"{where}: no such file")
-        try:
-            result = xr.load_datatree(where, engine="h5netcdf")
-        except (OSError, ValueError) as error:
-            raise InputError(f"{where}: not a NetCDF result, or cut off") from error
+        result = _read(Path(where))
     if "format_version" not in result.attrs or "stage" not in result.attrs:
         raise InputError(f"{where}: not an emucal result")
     if result.attrs["format_version"] > FORMAT_VERSION:
@@ -92,4 +67,18 @@ def load(source: Result, *, stage: str | None = None) -> xr.DataTree:
         )
     if stage is not None and result.attrs["stage"] != stage:
         raise InputError(f"{where}: expected the {stage} stage, got {result.attrs['stage']}")
-    return result
+    return upgraded(result)
+
+
+def _read(path: Path) -> xr.DataTree:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    with path.open("rb") as stream:
+        if stream.read(len(SIGNATURE)) != SIGNATURE:
+            raise InputError(f"{path}: not a NetCDF result, or damaged or cut off at its start")
+    try:
+        return from_bytes(path.read_bytes())
+    except DamagedError as error:
+        raise InputError(
+            f"{path}: is damaged or cut off ({error}); restore a copy, or make it again"
+        ) from error
