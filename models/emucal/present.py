@@ -48,8 +48,8 @@ def report(
     units : dict, optional
         By name, for the axes. Outputs in ``"mag"`` run bright side up.
     """
-    check_writable(path)
     several: Sequence[Any] = results if isinstance(results, list | tuple) else [results]
+    check_writable(path, "report", sources=several)
     given = [load(result) for result in several]
     stages = [result.attrs["stage"] for result in given]
     if not given or not set(stages) <= set(SECTIONS):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from emucal.cli.app import Output, app, check_output, pairs, show_table
+from emucal.cli.app import Output, app, pairs, show_table
 
 
 @app.command()
@@ -17,7 +17,10 @@ def demo(
     """Emulate real isochrones, calibrate a star, and write a report."""
     import emucal as ec
     from emucal.stellar.demo import demo
+    from emucal.storage import check_writable
 
+    folder.mkdir(parents=True, exist_ok=True)
+    check_writable(folder / "report.html")
     show_table(ec.summary(demo(folder, seed, typer.echo)))
     typer.echo(f"Wrote {folder / 'report.html'}")
 
@@ -32,7 +35,5 @@ def report(
     """Write one offline HTML report."""
     import emucal as ec
 
-    check_output(output, *results)
-    loaded = [ec.load(path) for path in results]
-    ec.report(loaded, output, title=title, units=pairs(unit, "--unit"))
+    ec.report(results, output, title=title, units=pairs(unit, "--unit"))
     typer.echo(f"Wrote {output}")

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -46,6 +46,10 @@ _NEVER_WRITTEN = """
 _NAMES_A_FORMAT = set(_NEVER_WRITTEN.split()).union(*ENDINGS.values())
 
 
+class WriteError(InputError, OSError):
+    """A file cannot be written where it was asked for. Any old file is as it was."""
+
+
 def endings_of(path: str | os.PathLike[str]) -> tuple[str, str]:
     """The endings that name a file's format and its compression. Either may be empty."""
     name = Path(Path(path).name.lower())
@@ -54,36 +58,41 @@ def endings_of(path: str | os.PathLike[str]) -> tuple[str, str]:
     return ending if ending in _NAMES_A_FORMAT else "", compression
 
 
-def check_writable(path: str | os.PathLike[str], kind: Kind | None = None) -> None:
+def check_writable(
+    path: str | os.PathLike[str], kind: Kind | None = None, *, sources: Iterable[object] = ()
+) -> None:
     """Refuse a bad destination now, and not after the long work that it was meant to hold.
 
     Parameters
     ----------
     kind : {"result", "table", "report", "figure"}, optional
         What will be written. A name that promises another format is then refused too.
+    sources : iterable, optional
+        The work's inputs. Those that are paths must not be written over.
     """
     path = Path(path)
+    files = [s for s in sources if isinstance(s, str | os.PathLike) and os.path.isfile(s)]
+    if os.path.isfile(path) and any(map(path.samefile, files)):
+        raise InputError(f"{path}: is also an input; writing to it would lose it")
     if kind is not None:
         ending, compression = endings_of(path)
         allowed = ENDINGS[kind] if not compression else TEXT_TABLES
         if (ending and ending not in allowed) or (compression and kind != "table"):
             raise InputError(f"{path}: {_ADVICE[kind]}")
-    try:
+    with _explained(path, "cannot be written"):
         with suppress(FileNotFoundError, NotADirectoryError):
             if stat.S_ISDIR(path.stat().st_mode):
-                raise InputError(f"{path}: is a folder; give a file name")
+                raise WriteError(f"{path}: is a folder; give a file name")
             if not os.access(path, os.W_OK):
-                raise InputError(f"{path}: is read-only")
+                raise WriteError(f"{path}: is read-only")
         if is_stream(path):
             return
         folder = path.resolve().parent if path.is_symlink() else path.parent
         if not folder.is_dir():
-            raise InputError(f"{path}: the folder {folder} does not exist")
+            raise WriteError(f"{path}: the folder {folder} does not exist")
         # Only trying shows it: permissions say nothing of a full disk, a quota or a network mount.
         with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
             trial.write(b"\0")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {_cause(error)}") from error
 
 
 def is_stream(path: Path) -> bool:
@@ -97,18 +106,13 @@ def atomic(path: str | os.PathLike[str], kind: Kind | None = None) -> Iterator[P
     """Yield a temporary file, whose contents go to ``path`` only if the block succeeds.
 
     A symbolic link or a pipe is written through, and an existing file keeps its permissions. A
-    failure to write raises an ``OSError`` of one line that names ``path``.
+    failure to write raises a :class:`WriteError` of one line.
     """
     check_writable(path, kind)
     path = Path(path)
-    try:
-        with (_passed_on if is_stream(path) else _replacing)(path) as temporary:
-            yield temporary
-    except OSError as error:
-        kept = "; the old file is unchanged" if path.is_file() and not is_stream(path) else ""
-        failure = OSError(f"{path}: could not be written: {_cause(error)}{kept}")
-        failure.errno = error.errno
-        raise failure from error
+    writing = _passed_on if is_stream(path) else _replacing
+    with _explained(path, "was not written"), writing(path) as temporary:
+        yield temporary
 
 
 @contextmanager
@@ -150,5 +154,12 @@ def _passed_on(path: Path) -> Iterator[Path]:
             shutil.copyfileobj(written, stream)
 
 
-def _cause(error: OSError) -> str:
-    return os.strerror(error.errno).lower() if error.errno else " ".join(str(error).split())
+@contextmanager
+def _explained(path: Path, outcome: str) -> Iterator[None]:
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno else " ".join(str(error).split())
+        raise WriteError(f"{path}: {outcome}: {cause}") from error

@@ -73,11 +73,13 @@ def load(source: Result, *, stage: str | None = None) -> xr.DataTree:
 def _read(path: Path) -> xr.DataTree:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    with path.open("rb") as stream:
-        if stream.read(len(SIGNATURE)) != SIGNATURE:
-            raise InputError(f"{path}: not a NetCDF result, or damaged or cut off at its start")
     try:
+        with path.open("rb") as stream:
+            if stream.read(len(SIGNATURE)) != SIGNATURE:
+                raise InputError(f"{path}: not a NetCDF result, or damaged or cut off at its start")
         return from_bytes(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     except DamagedError as error:
         raise InputError(
             f"{path}: is damaged or cut off ({error}); restore a copy, or make it again"

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +13,8 @@ import xarray as xr
 
 from emucal.errors import InputError
 from emucal.findings import findings_of, warn_of
-from emucal.storage import load, save
+from emucal.storage import atomic, check_writable, load, save
+from emucal.storage.checksum import checksum_line
 
 
 class Stage(NamedTuple):
@@ -35,17 +37,40 @@ class Store:
     def result(self, label: str, recipe: dict[str, Any], make: Callable[[], xr.DataTree]) -> Stage:
         """The stored result of ``recipe``, made first if it is absent or damaged."""
         path = self.place(recipe, ".nc")
-        try:
-            stored = load(path)
-        except InputError:
-            stored = None
-        if stored is not None:
+        if (stored := _sound(path)) is not None:
             self.say(f"{label}: reused")
             warn_of(findings_of(stored))
             return Stage(path, stored)
+        check_writable(path)
         self.say(f"{label}: running")
-        made = make()
-        made.attrs["recipe"] = json.dumps(recipe)
-        save(made, path)
+        self.keep(recipe, make())
         # Later stages start from the file, exactly as they would in a resumed run.
         return Stage(path, load(path))
+
+    def keep(self, recipe: dict[str, Any], made: xr.DataTree) -> Stage:
+        """Store a result that is already made, unless a sound copy is there."""
+        path = self.place(recipe, ".nc")
+        made.attrs["recipe"] = json.dumps(recipe)
+        if _sound(path) is None:
+            save(made, path)
+        return Stage(path, made)
+
+    def page(self, label: str, recipe: dict[str, Any], write: Callable[[Path], None]) -> Path:
+        """The stored report of ``recipe``, written first if it is absent or damaged."""
+        path, checksum = self.place(recipe, ".html"), self.place(recipe, ".checksum")
+        with suppress(OSError):
+            if checksum.read_bytes() == checksum_line(path.read_bytes()):
+                self.say(f"{label}: reused")
+                return path
+        self.say(f"{label}: running")
+        write(path)
+        with atomic(checksum) as temporary:
+            temporary.write_bytes(checksum_line(path.read_bytes()))
+        return path
+
+
+def _sound(path: Path) -> xr.DataTree | None:
+    try:
+        return load(path)
+    except InputError:
+        return None
