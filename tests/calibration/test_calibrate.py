@@ -105,6 +105,12 @@ def test_the_same_seed_gives_the_same_result():
     assert not results[0].equals(results[2])
 
 
+def test_a_power_of_a_quarter_doubles_the_sd():
+    options = {"noise_sd": 0.1, "power": 0.25, "case": 2, "random_seed": 0}
+    result = ec.calibrate(fitted("line"), {"x": X, "y": TRUE}, **options)
+    assert ec.summary(result).loc["a", "sd"] == pytest.approx(0.2 / np.linalg.norm(X), rel=0.05)
+
+
 def test_experiments_share_the_parameter_and_not_the_noise():
     tables = [{"x": X, "y": noisy(TRUE, sd, seed)} for seed, sd in enumerate((0.02, 0.2))]
     found = ec.summary(ec.calibrate(fitted("line"), tables, case=2, random_seed=0))

@@ -39,6 +39,7 @@ def calibrate(
     noise_sd: float | Mapping[str, float] | None = None,
     noise_covariance: Any = None,
     discrepancy: bool = False,
+    power: float | None = None,
     draws: int = 1000,
     chains: int = 4,
     random_seed: int | None = None,
@@ -64,6 +65,8 @@ def calibrate(
         Between all observed values, row by row, in place of sds.
     discrepancy : bool
         Add a GP for the difference between the simulator and the real system.
+    power : float, optional
+        An exponent in (0, 1] on the likelihood, which widens the posterior.
     draws, chains, random_seed, progressbar
         As in ``pymc.sample``.
 
@@ -73,7 +76,7 @@ def calibrate(
         ``posterior`` has one variable for each unknown. The emulator is carried along.
     """
     problem = read_problem(fit, observations, priors, noise_sd, noise_covariance, discrepancy)
-    return solve_cases(problem, [case], draws, chains, random_seed, progressbar)
+    return solve_cases(problem, [case], draws, chains, random_seed, progressbar, power)
 
 
 def read_problem(
@@ -104,19 +107,28 @@ def solve_cases(
     chains: int,
     random_seed: int | None,
     progressbar: bool,
+    power: float | None = None,
 ) -> xr.DataTree:
     """A calibration for one case, or a comparison for several. Failures become warnings."""
     cases, seed = list(dict.fromkeys(map(as_case, cases))), seed_of(random_seed)
     if draws < 10 or chains < 1:
         raise InputError(f"expected at least 10 draws and 1 chain, got {draws} and {chains}")
-    results = [_solve(problem, case, draws, chains, seed, progressbar) for case in cases]
+    if power is not None and not 0 < power <= 1:
+        raise InputError(f"the power must be above 0 and at most 1, got {power:g}")
+    results = [_solve(problem, case, draws, chains, seed, progressbar, power) for case in cases]
     result = results[0] if len(results) == 1 else side_by_side(results)
     warn_of(findings_of(result))
     return result
 
 
 def _solve(
-    problem: Problem, case: Case, draws: int, chains: int, seed: int, progressbar: bool
+    problem: Problem,
+    case: Case,
+    draws: int,
+    chains: int,
+    seed: int,
+    progressbar: bool,
+    power: float | None,
 ) -> xr.DataTree:
     # Only now, so that bad input is refused without the seconds that importing PyMC takes.
     from emucal.calibration.step_b import sample_step_b
@@ -125,7 +137,7 @@ def _solve(
         threads_for(max(len(problem.emulator.runs), len(problem.sites))),
         progress(f"Step B, case {case}", None, progressbar) as advance,
     ):
-        sampled = sample_step_b(problem, case, draws, chains, seed, advance)
+        sampled = sample_step_b(problem, case, draws, chains, seed, advance, power or 1.0)
         rows, rng = np.concatenate(sampled.rows), np.random.default_rng([seed, 1])
         some = np.unique(np.linspace(0, len(rows) - 1, CHECKED_DRAWS).astype(int))
         checked = check_fit(sampled.likelihood, rows[some], sampled.outer.ravel()[some], rng)
@@ -153,6 +165,7 @@ def _solve(
         case=case,
         priors={name: prior.model_dump() for name, prior in problem.priors.items()},
         discrepancy=problem.discrepancy,
+        power=sampled.likelihood.power,
         seed=seed,
         findings=findings,
         p_values={"size": checked.size, "pattern": checked.pattern},
@@ -171,6 +184,7 @@ def compare_cases(
     observations: Any,
     *,
     cases: Sequence[Case] = tuple(CASES),
+    power: float | None = None,
     draws: int = 1000,
     chains: int = 4,
     random_seed: int | None = None,
@@ -187,7 +201,7 @@ def compare_cases(
     problem = read_problem(fit, observations, **options)
     if len(cases) < 2:
         raise InputError("a comparison needs at least two cases")
-    return solve_cases(problem, cases, draws, chains, random_seed, progressbar)
+    return solve_cases(problem, cases, draws, chains, random_seed, progressbar, power)
 
 
 def calibration_model(result: Result) -> Any:
@@ -201,4 +215,10 @@ def calibration_model(result: Result) -> Any:
 def likelihood_of(result: xr.DataTree) -> Likelihood:
     settings = settings_of(result)
     anchors = np.array(settings["anchors"]) if "anchors" in settings else None
-    return Likelihood(problem_of(result), settings["case"], anchors=anchors, seed=settings["seed"])
+    return Likelihood(
+        problem_of(result),
+        settings["case"],
+        power=settings.get("power", 1.0),
+        anchors=anchors,
+        seed=settings["seed"],
+    )

@@ -41,12 +41,20 @@ class Likelihood:
     """A function of parameter rows (B, P) and an outer index, which picks Step A's draw.
 
     In the strict cut the index also seeds one drawn emulator function. That is drawn jointly
-    at ``anchors``: parameter rows where the posterior lies.
+    at ``anchors``: parameter rows where the posterior lies. Calling it gives the log likelihood
+    times ``power``; the distributions that its methods return are not affected by the power.
     """
 
     def __init__(
-        self, problem: Problem, case: Case, *, anchors: np.ndarray | None = None, seed: int = 0
+        self,
+        problem: Problem,
+        case: Case,
+        *,
+        power: float = 1.0,
+        anchors: np.ndarray | None = None,
+        seed: int = 0,
     ) -> None:
+        self.power = power
         self.problem, self.case, self._anchors, self._seed = problem, case, anchors, seed
         sites, count = problem.sites, len(problem.site_of)
         self._sum = sparse.csr_array((np.ones(count), (np.arange(count), problem.site_of)))
@@ -164,7 +172,7 @@ class Likelihood:
             noise = self.pooled(values)
             log_det, distance = self.at_sites(values, index, noise).terms(noise.value)
             found[part] = -(log_det + noise.log_det + distance + noise.distance + constant) / 2
-        return found
+        return self.power * found
 
     def _possible(self, rows: np.ndarray) -> np.ndarray:
         problem, emulator = self.problem, self.problem.emulator

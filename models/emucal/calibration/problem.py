@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,13 @@ class Problem:
         fixed = self.priors.keys() - set(self.free)
         values = {name: np.full(len(rows), self.priors[name].parameters["value"]) for name in fixed}
         return values | dict(zip(self.free, rows.T, strict=True))
+
+    def with_data(self, value: np.ndarray, emulator: Emulator | None = None) -> Problem:
+        """The same layout and priors with other observed values (N,), and another emulator."""
+        emulator = self.emulator if emulator is None else emulator
+        sites = self.sites if emulator is self.emulator else replace(self.sites, emulator=emulator)
+        observations = replace(self.observations, value=value)
+        return replace(self, emulator=emulator, sites=sites, observations=observations)
 
     def to_dataset(self) -> xr.Dataset:
         stored = self.observations.to_dataset()

@@ -47,11 +47,17 @@ class Calibrated(NamedTuple):
 
 
 def sample_step_b(
-    problem: Problem, case: Case, draws: int, chains: int, seed: int, advance: Callable[[], None]
+    problem: Problem,
+    case: Case,
+    draws: int,
+    chains: int,
+    seed: int,
+    advance: Callable[[], None],
+    power: float = 1.0,
 ) -> Calibrated:
     rng = np.random.default_rng(seed)
     # Case 2's posterior is where those of case 3, the strict cut and the joint model all lie.
-    likelihood = Likelihood(problem, 2 if case == "strict" else case)
+    likelihood = Likelihood(problem, 2 if case == "strict" else case, power=power)
     model = Batched(step_b_model(likelihood), rng)
     prior = model.draw_prior(8000, rng)
     if not np.isfinite(model.densities(prior[:200], MEDIAN)[1]).any():
@@ -62,7 +68,9 @@ def sample_step_b(
     if case == "strict":
         anchors = thin(particles, max(ANCHORS // len(problem.sites.settings), 4))
         figures["anchors"] = model.constrain(anchors).tolist()
-        likelihood = Likelihood(problem, case, anchors=np.array(figures["anchors"]), seed=seed)
+        likelihood = Likelihood(
+            problem, case, power=power, anchors=np.array(figures["anchors"]), seed=seed
+        )
         model = Batched(step_b_model(likelihood), rng)
     guide = Guide.fit(model, particles, rng)
     if case in (1, 2):

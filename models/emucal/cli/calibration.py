@@ -39,6 +39,7 @@ def calibrate(
     noise_covariance: Annotated[Path | None, Option(help="A full noise covariance.")] = None,
     discrepancy: Annotated[bool, Option("--discrepancy", help="Add a discrepancy GP.")] = False,
     case: Annotated[str, Option(help="1, 2, 3, strict or joint; several, or all.")] = "3",
+    power: Annotated[float | None, Option(help="An exponent on the likelihood.")] = None,
     ignore: Ignore = None,
     rename: Rename = None,
     draws: int = 1000,
@@ -65,7 +66,7 @@ def calibrate(
         typer.echo(f"  {name} ~ {own}")
     if problem.sites.controls:
         typer.echo(f"Controllable: {', '.join(problem.sites.controls)}")
-    result = solve_cases(problem, cases, draws, chains, seed, progressbar=True)
+    result = solve_cases(problem, cases, draws, chains, seed, progressbar=True, power=power)
     ec.save(result, output)
     show_table(ec.summary(result))
     show_findings(result)

@@ -144,6 +144,7 @@ class Calibration(Spec):
     noise_sd: Noise = None
     noise_covariance: str | None = None
     discrepancy: bool = False
+    power: float | None = Field(default=None, gt=0, le=1)
     draws: int = Field(default=1000, ge=10)
     chains: int = Field(default=4, ge=1)
     truth: dict[str, FiniteFloat] = Field(default_factory=dict)
