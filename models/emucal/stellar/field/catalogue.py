@@ -3,27 +3,28 @@
 import hashlib
 import json
 import os
+import tempfile
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.progress import progress
 from emucal.stellar.field.fit import Chunk, Job, fit_chunk
 from emucal.stellar.field.tree import Tree
+from emucal.stellar.workers import workers
 from emucal.storage import atomic, check_writable
-from emucal.tables import write_csv
-from emucal.tables.sources import Source, is_path
-
-# Starts one chunk, and returns the function that waits for its table.
-type Start = Callable[[Chunk], Callable[[], pd.DataFrame]]
+from emucal.storage.checksum import checksum_line, verified
+from emucal.storage.destinations import endings_of, is_stream
+from emucal.tables.export import MAX_ROWS, check_table, write_table
+from emucal.tables.sources import Source
 
 
 class Tally(NamedTuple):
@@ -43,52 +44,51 @@ def fit_catalogue(
     progressbar: bool = True,
     **options: Any,
 ) -> Tally:
-    """Write the table of :func:`fit_stars` to a CSV file, in bounded memory.
+    """Write the table of :func:`fit_stars` to a file, in the format that its name says.
 
     Finished chunks wait in the folder ``<output>.parts``. The same call resumes from them, and
-    uses only those whose stars and settings are unchanged.
+    uses only those that are undamaged, and whose stars and settings are unchanged.
 
     Parameters
     ----------
     scheduler : str, optional
-        The address of a Dask scheduler, whose workers have emucal. They need no shared files.
+        The address of a Dask scheduler, whose workers have emucal. They need no shared files,
+        and may come and go.
     rows : int
         The number of stars in a chunk.
     **options
         As for :func:`fit_stars`.
     """
     output, seed = Path(output), seed_of(random_seed)
-    check_writable(output)
-    if is_path(photometry) and Path(photometry).resolve() == output.resolve():
-        raise InputError(f"{output}: is also an input; writing to it would lose it")
+    check_writable(output, "table", sources=[photometry, options.get("grid")])
     job = Job(photometry, progressbar=progressbar, **options)
-    tree, folder = Tree(job.setting), output.with_name(f"{output.name}.parts")
+    if endings_of(output)[0] in MAX_ROWS:
+        check_table(output, sum(len(chunk.problem) for chunk in Job(photometry, **options).chunks))
+    tree = Tree(job.setting)
     settings, parts, resumed = _fingerprint(tree, seed), [], 0
     waiting: deque[tuple[Path, Callable[[], pd.DataFrame]]] = deque()
 
     def keep_all_but(count: int) -> None:
         while len(waiting) > count:
             path, result = waiting.popleft()
-            folder.mkdir(exist_ok=True)
-            write_csv(result(), path)
+            _write_part(table := result(), path)
+            for _ in range(len(table)):
+                advance()
 
-    with (
-        _workers(tree, seed, scheduler) as (start, ahead),
-        progress("Fitting stars", None, progressbar),
-    ):
-        for chunk in job.chunks:
-            parts.append(folder / f"part-{_digest(settings, chunk)}.csv")
-            if parts[-1].is_file():
-                resumed += len(chunk.problem)
-            else:
-                waiting.append((parts[-1], start(chunk)))
-            keep_all_but(ahead())
-        keep_all_but(0)
-    flags = _join(parts, output)
-    for path in folder.glob("*part-*.csv"):
-        path.unlink()
-    with suppress(OSError):
-        folder.rmdir()
+    with _parts_folder(output) as folder:
+        with (
+            workers(fit_chunk, tree, scheduler) as (start, ahead),
+            progress("Fitting stars", None, progressbar) as advance,
+        ):
+            for chunk in job.chunks:
+                parts.append(folder / f"part-{_digest(settings, chunk)}")
+                if _read_part(parts[-1]) is not None:
+                    resumed += len(chunk.problem)
+                else:
+                    waiting.append((parts[-1], start(chunk, seed)))
+                keep_all_but(ahead())
+            keep_all_but(0)
+        flags = _join(parts, output)
     raised = {flag: count for flag, count in flags.items() if flag}
     return Tally(flags.total(), resumed, raised, job.columns, job.passbands)
 
@@ -107,34 +107,48 @@ def _digest(settings: bytes, chunk: Chunk) -> str:
 
 
 @contextmanager
-def _workers(
-    tree: Tree, seed: int, scheduler: str | None
-) -> Iterator[tuple[Start, Callable[[], int]]]:
-    """How to start a chunk, and how many may be under way while another is read."""
-    if scheduler is None:
-        yield (lambda chunk: partial(fit_chunk, tree, chunk, seed)), lambda: 0
+def _parts_folder(output: Path) -> Iterator[Path]:
+    """A folder for finished chunks, which is emptied only if the block succeeds."""
+    if is_stream(output):
+        with tempfile.TemporaryDirectory() as temporary:
+            yield Path(temporary)
         return
+    folder = Path(f"{output.resolve()}.parts")
+    folder.mkdir(exist_ok=True)
     try:
-        from distributed import Client
-    except ImportError as error:
-        raise InputError("a scheduler needs Dask; install 'emucal[dask]'") from error
-    try:
-        client = Client(scheduler, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from error
-    with client:
-        shared = client.scatter(tree, broadcast=True, hash=False)
-        yield (
-            lambda chunk: client.submit(fit_chunk, shared, chunk, seed, pure=False).result,
-            lambda: 2 * sum(client.nthreads().values()),
-        )
+        check_writable(folder / "part")
+        yield folder
+        # The second pattern is for writes that a killed run left unfinished.
+        for path in (*folder.glob("part-*"), *folder.glob(".emucal-*")):
+            path.unlink()
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _write_part(table: pd.DataFrame, path: Path) -> None:
+    content = table.to_parquet(index=False)
+    with atomic(path) as temporary:
+        temporary.write_bytes(content + checksum_line(content))
+
+
+def _read_part(path: Path) -> pd.DataFrame | None:
+    """A finished chunk, or None if it is absent or damaged."""
+    with suppress(OSError):
+        if content := verified(path.read_bytes()):
+            return pd.read_parquet(pa.BufferReader(content))
+    return None
 
 
 def _join(parts: list[Path], output: Path) -> Counter[str]:
     flags: Counter[str] = Counter()
-    with atomic(output) as temporary, temporary.open("wb") as whole:
-        for number, path in enumerate(parts):
-            header, _, rows = path.read_bytes().partition(b"\n")
-            whole.write(rows if number else header + b"\n" + rows)
-            flags.update(pd.read_csv(path, usecols=["flag"], dtype=str)["flag"].fillna(""))
+
+    def tables() -> Iterator[pd.DataFrame]:
+        for path in parts:
+            if (table := _read_part(path)) is None:
+                raise InputError(f"{path}: was lost or damaged during the run; repeat the command")
+            flags.update(table["flag"])
+            yield table
+
+    write_table(tables(), output)
     return flags
