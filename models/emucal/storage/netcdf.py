@@ -10,6 +10,7 @@ import h5py
 import xarray as xr
 
 from emucal.storage.checksum import checksum_line, verified
+from emucal.storage.unchecked import content_fault, layout_fault
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # Shows that a file was written with a checksum, even when that has been cut off. It is an HDF5
@@ -21,32 +22,33 @@ class DamagedError(Exception):
     """The bytes are not those that were written. The message says how that shows."""
 
 
-def to_bytes(result: xr.DataTree) -> memoryview:
+def to_bytes(result: xr.DataTree) -> bytes:
     """A NetCDF file and then its checksum, which other programs pass over."""
     buffer = io.BytesIO()
     result.to_netcdf(buffer, engine="h5netcdf")
     with h5py.File(buffer, "r+") as file:
         file.id.set_comment(b".", _MARK)
-    line = checksum_line(buffer.getbuffer())
-    buffer.seek(0, io.SEEK_END)
-    buffer.write(line)
-    return buffer.getbuffer()
+    content = buffer.getvalue()
+    return content + checksum_line(content)
 
 
 def from_bytes(stored: bytes) -> xr.DataTree:
     """The tree in a NetCDF file, if the file is sound."""
-    if verified(stored) is None:
-        if _MARK in stored:
-            raise DamagedError("its checksum does not match")
-        if len(stored) != _stated_length(stored):
-            raise DamagedError("its length is not the one in its header")
+    checked = verified(stored) is not None
+    if not checked and _MARK in stored:
+        raise DamagedError("its checksum does not match")
+    if not checked and (fault := layout_fault(stored)):
+        raise DamagedError(fault)
     try:
-        return xr.load_datatree(io.BytesIO(stored), engine="h5netcdf")
+        # h5netcdf prints a traceback of its own if it cannot read the root, so h5py tries first.
+        with h5py.File(io.BytesIO(stored)) as file:
+            dict(file.attrs), {name: file[name] for name in file}
+        result = xr.load_datatree(io.BytesIO(stored), engine="h5netcdf")
+        fault = None if checked else content_fault(result)
+    except MemoryError:
+        raise
     except Exception as error:  # HDF5 reports damage under half a dozen types
-        raise DamagedError("HDF5 cannot read it") from error
-
-
-def _stated_length(stored: bytes) -> int:
-    """The end-of-file address in HDF5's superblock, whose place depends on its version."""
-    start = {b"\0": 40, b"\1": 44}.get(stored[8:9], 28)
-    return int.from_bytes(stored[start : start + 8], "little")
+        raise DamagedError("part of it cannot be read") from error
+    if fault:
+        raise DamagedError(fault)
+    return result

@@ -163,7 +163,7 @@ def _write_netcdf(schema: pa.Schema, pieces: Iterator[pa.Table], stream: BinaryI
         variables[name] = ("index", values)
     buffer = io.BytesIO()  # HDF5 can crash if a write to disk fails
     xr.Dataset(variables).to_netcdf(buffer, engine="h5netcdf")
-    stream.write(buffer.getbuffer())
+    stream.write(buffer.getvalue())
 
 
 def _write_workbook(schema: pa.Schema, pieces: Iterator[pa.Table], stream: BinaryIO) -> None:
@@ -198,7 +198,7 @@ def _write_workbook(schema: pa.Schema, pieces: Iterator[pa.Table], stream: Binar
         raise
     buffer = io.BytesIO()
     book.save(buffer)
-    stream.write(buffer.getbuffer())
+    stream.write(buffer.getvalue())
 
 
 _WRITERS: dict[str, Callable[[pa.Schema, Iterator[pa.Table], BinaryIO], None]] = {
