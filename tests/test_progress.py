@@ -5,7 +5,7 @@ from threading import Event
 import pytest
 
 from emucal import progress as module
-from emucal.progress import progress
+from emucal.progress import heartbeat, progress
 
 
 class Log(io.StringIO):
@@ -16,6 +16,12 @@ class Log(io.StringIO):
     def flush(self):
         self.written.set()
 
+    def next_line(self):
+        for _ in range(2):  # the first may have been composed before this call
+            self.written.clear()
+            assert self.written.wait(30)
+        return self.getvalue().splitlines()[-1]
+
 
 @pytest.mark.parametrize(
     ("total", "steps", "said"), [(4, 1, "25%"), (None, 1200, "1,200 done"), (None, 0, "running")]
@@ -23,13 +29,12 @@ class Log(io.StringIO):
 def test_a_log_gets_lines_even_during_one_long_step(total, steps, said, monkeypatch):
     monkeypatch.setattr(module, "FIRST_WAIT", 0.01)
     monkeypatch.setattr(sys, "stderr", log := Log())
-    with progress("Step A", total, True) as advance:
-        for _ in range(steps):
-            advance()
-        for _ in range(2):  # the first line may have been composed before the last step
-            log.written.clear()
-            assert log.written.wait(30)
-    assert log.getvalue().splitlines()[-1].startswith(f"Step A: {said} after 0:00:")
+    with heartbeat("emucal"):
+        with progress("Step A", total, True) as advance:
+            for _ in range(steps):
+                advance()
+            assert log.next_line().endswith(f"] Step A: {said}")
+        assert log.next_line().endswith("] emucal: running")
 
 
 def test_quick_work_and_hidden_progress_write_nothing(monkeypatch):

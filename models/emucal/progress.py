@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from threading import Event, Thread
 from time import monotonic
@@ -11,49 +12,76 @@ from rich.console import Console
 from rich.progress import Progress
 
 # Seconds before the first line in a log. Each wait is then twice the last, up to the longest.
-FIRST_WAIT = 10.0
+FIRST_WAIT = 15.0
 LONGEST_WAIT = 60.0
 
 
 @contextmanager
 def progress(label: str, total: int | None, shown: bool) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each of ``total`` steps. A bar vanishes when done."""
-    console = Console(stderr=True)
     if not shown:
         yield lambda: None
-    elif console.is_interactive or console.is_jupyter:
+    elif console := _display():
         with Progress(console=console, transient=True) as bar:
             task = bar.add_task(label, total=total)
             yield lambda: bar.advance(task)
     else:
-        with _lines(label, total) as advance:
-            yield advance
+        with _logged(_Task(label, total)) as task_in_log:
+            yield task_in_log.advance
 
 
 @contextmanager
-def _lines(label: str, total: int | None) -> Iterator[Callable[[], None]]:
+def heartbeat(label: str) -> Iterator[None]:
+    """Give a log its lines throughout a command, even in the parts that count no steps."""
+    with progress(label, None, shown=not _display()):
+        yield
+
+
+def _display() -> Console | None:
+    console = Console(stderr=True)
+    return console if console.is_interactive or console.is_jupyter else None
+
+
+@dataclass(eq=False)
+class _Task:
+    label: str
+    total: int | None
+    done: int = 0
+
+    def advance(self) -> None:
+        self.done += 1
+
+    def __str__(self) -> str:
+        count = f"{min(self.done / self.total, 1):.0%}" if self.total else f"{self.done:,} done"
+        return f"{self.label}: {count if self.done else 'running'}"
+
+
+# The tasks under way, outermost first. The outermost keeps the time, and the innermost is named.
+_TASKS: list[_Task] = []
+
+
+@contextmanager
+def _logged(task: _Task) -> Iterator[_Task]:
     """Lines come from a thread of their own, since one step may itself take minutes."""
-    start, done, finished = monotonic(), 0, Event()
-
-    def advance() -> None:
-        nonlocal done
-        done += 1
-
-    def report() -> None:
-        wait = FIRST_WAIT
-        while not finished.wait(wait):
-            share = f"{min(done / total, 1):.0%}" if total else f"{done:,} done"
-            elapsed = timedelta(seconds=round(monotonic() - start))
-            # A log that cannot be written is no reason to disturb the work.
-            with suppress(OSError, ValueError):
-                sys.stderr.write(f"{label}: {share if done else 'running'} after {elapsed}\n")
-                sys.stderr.flush()
-            wait = min(2 * wait, LONGEST_WAIT)
-
-    reporter = Thread(target=report, daemon=True)
-    reporter.start()
+    finished = Event()
+    reporter = None if _TASKS else Thread(target=_report, args=(finished,), daemon=True)
+    _TASKS.append(task)
     try:
-        yield advance
+        if reporter:
+            reporter.start()
+        yield task
     finally:
         finished.set()
-        reporter.join()
+        if reporter and reporter.is_alive():
+            reporter.join()
+        _TASKS.remove(task)
+
+
+def _report(finished: Event) -> None:
+    start, wait = monotonic(), FIRST_WAIT
+    while not finished.wait(wait):
+        # A log that cannot be written is no reason to disturb the work.
+        with suppress(OSError, ValueError):
+            sys.stderr.write(f"[{timedelta(seconds=round(monotonic() - start))}] {_TASKS[-1]}\n")
+            sys.stderr.flush()
+        wait = min(2 * wait, LONGEST_WAIT)
