@@ -28,8 +28,9 @@ def to_bytes(result: xr.DataTree) -> bytes:
     result.to_netcdf(buffer, engine="h5netcdf")
     with h5py.File(buffer, "r+") as file:
         file.id.set_comment(b".", _MARK)
-    content = buffer.getvalue()
-    return content + checksum_line(content)
+    buffer.seek(0, io.SEEK_END)
+    buffer.write(checksum_line(buffer.getvalue()))
+    return buffer.getvalue()
 
 
 def from_bytes(stored: bytes) -> xr.DataTree:
