@@ -5,7 +5,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from emucal.errors import EmucalWarning, InputError
-from emucal.tables import read_inputs, read_like, read_runs
+from emucal.tables import Runs, read_inputs, read_like, read_runs
 
 pytestmark = pytest.mark.filterwarnings("error::emucal.errors.EmucalWarning")
 
@@ -169,3 +169,22 @@ def test_a_test_table_takes_the_columns_of_the_runs():
     assert_array_equal(test.y, np.where([0, 0, 0, 1], Y, np.nan))
     with pytest.raises(InputError, match="none of the outputs"):
         read_like(DESIGN, CURVES)
+
+
+@pytest.mark.parametrize("name", ["y_sd", "sd_y", "Y SD", "y.sd"])
+@pytest.mark.parametrize("outputs", [None, ["y", "z"]])
+def test_an_sd_column_is_the_runs_own_noise(name, outputs):
+    table = {"a": [1, 2], "y": [3, 4], name: [0.1, 0.5], "z": [5, 6]}
+    runs = read_runs(table, inputs="a", outputs=outputs)
+    assert (runs.outputs.names, runs.sd.tolist()) == (["y", "z"], [[0.1, 0], [0.5, 0]])
+    assert Runs.from_dataset(runs.subset([1]).to_dataset()).sd.tolist() == [[0.5, 0]]
+    assert read_like(table, runs).sd.tolist() == runs.sd.tolist()
+    assert read_runs(table, inputs="a", ignore=name).sd is None
+    assert read_runs(table, inputs="a", outputs=["y", name]).outputs.names == ["y", name]
+
+
+def test_curves_have_noise_by_point_or_as_a_whole():
+    wide = {"a": [1, 2], "B1": [3, 4], "B2": [5, 6], "B2_sd": [0.3, 0.4], "B_sd": [0.1, 0.2]}
+    long = {"a": [1, 1, 2, 2], "t": [1, 2, 1, 2], "B": [3, 5, 4, 6], "sd_B": [0.1, 0.3, 0.2, 0.4]}
+    for table in (wide, long):
+        assert read_runs(table, inputs="a", coordinate="t").sd.tolist() == [[0.1, 0.3], [0.2, 0.4]]

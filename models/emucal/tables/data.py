@@ -82,12 +82,16 @@ class Runs:
     outputs : Outputs
     y : (n, p) float array
         Outputs, in the user's units; NaN marks a missing one.
+    sd : (n, p) float array or None
+        The known noise of each output value, as a standard deviation in the user's units. It is
+        0 where a value has none, and None if no value has any.
     """
 
     inputs: tuple[str, ...]
     x: np.ndarray
     outputs: Outputs
     y: np.ndarray
+    sd: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -104,7 +108,8 @@ class Runs:
         return np.isnan(self.y)
 
     def subset(self, rows: np.ndarray) -> Runs:
-        return replace(self, x=self.x[rows], y=self.y[rows])
+        sd = None if self.sd is None else self.sd[rows]
+        return replace(self, x=self.x[rows], y=self.y[rows], sd=sd)
 
     def to_dataset(self) -> xr.Dataset:
         """The form in which results store their runs."""
@@ -112,6 +117,8 @@ class Runs:
             {"x": (("run", "input"), self.x), "y": (("run", "column"), self.y)},
             coords={"input": list(self.inputs), "output": ("column", self.outputs.name)},
         )
+        if self.sd is not None:
+            stored["sd"] = (("run", "column"), self.sd)
         if self.outputs.coordinate is not None:
             stored.coords["position"] = ("column", self.outputs.position)
             stored.attrs["coordinate"] = self.outputs.coordinate
@@ -126,7 +133,8 @@ class Runs:
         passive = tuple(map(str, stored["passive"].values)) if "passive" in stored else ()
         outputs = Outputs(stored["output"].values.astype(str), coordinate, position, passive)
         inputs = tuple(map(str, stored["input"].values))
-        return cls(inputs, stored["x"].values, outputs, stored["y"].values)
+        sd = stored["sd"].values if "sd" in stored else None
+        return cls(inputs, stored["x"].values, outputs, stored["y"].values, sd)
 
 
 @dataclass(frozen=True, eq=False)

@@ -81,7 +81,7 @@ def read_like(
         As in :func:`read_runs`. An array of outputs is (m, p), in the order of ``runs``.
     """
     if isinstance(source, Runs):
-        test = Runs(runs.inputs, read_inputs(source, runs), source.outputs, source.y)
+        test = Runs(runs.inputs, read_inputs(source, runs), source.outputs, source.y, source.sd)
         return drop_failed(_aligned(test, runs.outputs, "the given runs"), "the given runs")
     if outputs_source is None:
         first = second = read_table(source)
@@ -122,4 +122,6 @@ def _aligned(test: Runs, outputs: Outputs, where: str) -> Runs:
     columns = np.array([theirs.get(point, -1) for point in _points(outputs)])
     if (columns < 0).all():
         raise InputError(f"{where}: shares no output column with the emulator's runs")
-    return Runs(test.inputs, test.x, outputs, np.where(columns < 0, np.nan, test.y[:, columns]))
+    y = np.where(columns < 0, np.nan, test.y[:, columns])
+    sd = None if test.sd is None else np.where(columns < 0, 0.0, test.sd[:, columns])
+    return Runs(test.inputs, test.x, outputs, y, sd)

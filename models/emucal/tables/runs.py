@@ -10,6 +10,7 @@ from emucal.errors import EmucalWarning, InputError
 from emucal.tables.arrays import array_table, as_array
 from emucal.tables.curves import group_rows, long_curves, long_runs, split_point, wide_curves
 from emucal.tables.data import Outputs, Runs
+from emucal.tables.noise import noise_columns
 from emucal.tables.pairing import pair_rows, run_labels, shared_columns
 from emucal.tables.sources import Source, has_names, read_table
 from emucal.tables.table import Names, Table, as_names, listed, quoted
@@ -118,6 +119,10 @@ def assemble(
     # A run that the table of outputs never mentions has failed.
     absent = np.setdiff1d(np.arange(len(x)), rows)
 
+    stems = [point[0] for point in map(split_point, free) if point and coordinate and not along]
+    offered = [column for column in free if column not in map(found.get, outputs or [])]
+    noise = noise_columns(offered, [*free, *stems], second.where)
+    free = [column for column in free if column not in noise.values()]
     if coordinate and not along:
         described, columns = _wide(second, free, outputs, coordinate)
     else:
@@ -128,12 +133,22 @@ def assemble(
         raise InputError(f"{second.where}: no column is left to be an output")
     _check_names(inputs, described.names, coordinate)
     y = second.matrix(columns, markers=_markers(failed), advice=_BAD_OUTPUT)
+    sd = np.zeros(y.shape)
+    for k, (column, name) in enumerate(zip(columns, described.name, strict=True)):
+        if own := noise.get(column, noise.get(name)):
+            given = second.matrix([own], markers=_markers(failed))[:, 0]
+            sd[:, k] = np.where(np.isnan(y[:, k]), 0, np.nan_to_num(given))
+            if (sd[:, k] < 0).any():
+                place = second.place(int(sd[:, k].argmin()), own)
+                raise InputError(f"{place}: a noise sd cannot be negative")
+    sd[np.isnan(y)] = np.nan
 
     if coordinate and along:
         # A second table's key, or a Dataset's other dimensions, tell repeats of a setting apart.
         others = [second.text(n) for n in second.index if n != along and along in second.index]
         keys = np.column_stack([rows if _repeats(rows) else group_rows(x[rows]), *others])
         run, position = long_runs(second, keys, along)
+        _, sd = long_curves(sd, described.names, run, position, coordinate, second.where)
         described, y = long_curves(y, described.names, run, position, coordinate, second.where)
         rows = rows[np.unique(run, return_index=True)[1]]
     elif len(second.index) > 1 and set(second.index) & set(free) and _repeats(x[rows]):
@@ -142,9 +157,10 @@ def assemble(
             "axis with coordinate= (--coordinate), or ignore those that only number the runs"
         )
     y = np.vstack([y, np.full((len(absent), y.shape[1]), np.nan)]) if len(absent) else y
+    sd = np.vstack([np.nan_to_num(sd), np.zeros((len(absent), y.shape[1]))])
     rows = np.concatenate([rows, absent])
     order = np.argsort(rows, kind="stable")
-    return Runs(tuple(inputs), x[rows[order]], described, y[order])
+    return Runs(tuple(inputs), x[rows[order]], described, y[order], sd[order] if sd.any() else None)
 
 
 def _default_inputs(
@@ -250,4 +266,5 @@ def _without_empty_outputs(runs: Runs, where: str) -> Runs:
     warnings.warn(message, EmucalWarning, stacklevel=3)
     position = None if outputs.position is None else outputs.position[used]
     kept = Outputs(outputs.name[used], outputs.coordinate, position)
-    return Runs(runs.inputs, runs.x, kept, runs.y[:, used])
+    sd = None if runs.sd is None else runs.sd[:, used]
+    return Runs(runs.inputs, runs.x, kept, runs.y[:, used], sd)
