@@ -188,7 +188,7 @@ def test_written_numbers_return_exactly_and_text_stays_text(tmp_path):
     write_csv(pd.DataFrame({"v": values, "=name": ["=1+1", "@x", "-3", "B"]}), tmp_path / "o.csv")
     found = read_table(tmp_path / "o.csv")
     np.testing.assert_array_equal(found.numbers("v"), values)
-    assert found.text("'=name").tolist() == ["'=1+1", "'@x", "-3", "B"]
+    assert found.text("=name").tolist() == ["=1+1", "@x", "-3", "B"]
 
 
 @pytest.mark.parametrize("text", ["plain", 'a "b", c', "two\nlines", "two\rlines"])

@@ -4,11 +4,14 @@ A module in this package adds its commands with ``@app.command()``.
 """
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from emucal.errors import InputError
+
+if TYPE_CHECKING:
+    from emucal.storage.destinations import Kind
 
 app = typer.Typer(
     help="Emulate a simulator with Gaussian processes, and calibrate it against observations.",
@@ -19,13 +22,31 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+
+def _needs_no_output(context: typer.Context, dry_run: bool) -> bool:
+    """A dry run writes nothing, so it may leave ``-o`` out."""
+    for parameter in context.command.params:
+        if dry_run and parameter.name == "output":
+            parameter.required = False
+    return dry_run
+
+
+DryRun = Annotated[
+    bool,
+    typer.Option(
+        "--dry-run",
+        help="Say how the tables are understood, and stop.",
+        callback=_needs_no_output,
+        is_eager=True,
+    ),
+]
 Output = Annotated[Path, typer.Option("-o", "--output", help="The file to write.")]
 Fit = Annotated[Path, typer.Argument(help="The result of `emucal emulate`.")]
 Seed = Annotated[int | None, typer.Option(min=0, help="The same seed gives the same result.")]
 Ignore = Annotated[list[str] | None, typer.Option(help="Columns to leave out: a,b.")]
 Saved = Annotated[Path | None, typer.Option("-o", "--output", help="Save the result.")]
 Observed = Annotated[list[Path], typer.Argument(help="A table for each experiment.")]
-Rename = Annotated[list[str] | None, typer.Option(help="Rename a column: old=new.")]
+Rename = Annotated[list[str] | None, typer.Option(help="Rename columns: old=new; repeatable.")]
 NoiseSd = Annotated[list[str] | None, typer.Option(help="0.25, or by output: B=0.02.")]
 At = Annotated[str | None, typer.Option(help="Positions along the curves: 1.5,2.")]
 Level = Annotated[float, typer.Option(help="The intervals' probability.")]
@@ -60,6 +81,22 @@ def pairs(given: list[str] | None, option: str) -> dict[str, str]:
     return found
 
 
+def renames(given: list[str] | None) -> dict[str, str]:
+    """``--rename``, which may be repeated or hold several pairs, as ``a=b,c=d``."""
+    parts: list[str] = []
+    for text in given or []:
+        # A column's own name may hold a comma.
+        parts += text.split(",") if all("=" in part for part in text.split(",")) else [text]
+    return pairs(parts, "--rename")
+
+
+def stop_if(dry_run: bool) -> None:
+    """End a dry run. Call this once every table is read, and before any long work."""
+    if dry_run:
+        typer.echo("Dry run: nothing was computed or written.")
+        raise typer.Exit
+
+
 def sds(given: list[str] | None, option: str) -> float | dict[str, float] | None:
     """An option that takes one number for all outputs, or ``output=number`` for each."""
     try:
@@ -76,26 +113,25 @@ def read_observed(
     """Each experiment's observations."""
     import emucal as ec
 
-    runs, renamed = ec.emulator_of(fit).runs, pairs(rename, "--rename")
+    runs, renamed = ec.emulator_of(fit).runs, renames(rename)
     return [
         ec.read_observations(path, runs, ignore=names(ignore), rename=renamed) for path in paths
     ]
 
 
-def check_output(output: Path | None, *sources: Path | None) -> None:
+def check_output(output: Path | None, *sources: Path | None, kind: "Kind | None" = None) -> None:
     """Refuse, before any work, a destination that cannot be written or that holds an input."""
     from emucal.storage import check_writable
 
-    if output is None:
-        return
-    check_writable(output)
-    if any(source and source.resolve() == output.resolve() for source in sources):
-        raise InputError(f"{output}: is also an input; writing to it would lose it")
+    if output is not None:
+        check_writable(output, kind, sources=sources)
 
 
 def show_table(table: Any) -> None:
     """Print a DataFrame."""
-    typer.echo(table.to_string(float_format="{:.4g}".format))
+    from emucal.tables.digits import as_text
+
+    typer.echo(as_text(table).to_string())
 
 
 def show_findings(result: Any) -> None:

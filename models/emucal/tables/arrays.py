@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,23 @@ import xarray as xr
 
 from emucal.errors import InputError
 from emucal.tables.cells import parse_cells
+from emucal.tables.export import unprotected
 from emucal.tables.table import PANDAS_INDEX, Table, check_size, quoted
+
+
+def is_masked(source: Any) -> bool:
+    """Whether ``source`` is a masked array: NumPy's, or one of astropy's, which are unrelated."""
+    return isinstance(source, np.ndarray) and hasattr(source, "mask")
 
 
 def as_array(source: Any, where: str) -> np.ndarray:
     """An array in which masked entries are NaN or None."""
-    if isinstance(source, np.ma.MaskedArray):
-        if source.dtype.kind == "f":
-            return np.asarray(source.filled(np.nan))
-        return np.where(np.ma.getmaskarray(source), np.array(None), source.data.astype(object))
+    if is_masked(source):
+        data = np.asarray(getattr(source, "unmasked", source))
+        return np.where(source.mask, np.nan if data.dtype.kind == "f" else np.array(None), data)
     try:
+        if isinstance(source, list | tuple) and any(map(is_masked, source)):
+            return np.array([as_array(item, where) for item in source])
         return np.asarray(source)
     except ValueError as error:
         raise InputError(f"{where}: its rows differ in length") from error
@@ -44,7 +52,19 @@ def mapping_table(source: Mapping[Any, Any], where: str) -> Table:
                 f"got shape {column.shape}"
             )
         columns[k] = column.reshape(rows) if column.ndim else column.repeat(rows)
-    return _table(list(source), columns, where)
+    indexes = [column.index for column in source.values() if isinstance(column, pd.Series)]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise InputError(f"{where}: its Series differ in their index; join them in a DataFrame")
+    units = [getattr(column, "unit", None) for column in source.values()]
+    table = _table(list(source), columns, where, units=units)
+    return replace(table, labels=index_labels(indexes[0])) if indexes else table
+
+
+def index_labels(index: pd.Index) -> np.ndarray | None:
+    """An index as the labels of rows, unless it merely counts them from 0."""
+    if index.equals(pd.RangeIndex(len(index))):
+        return None
+    return _text(index.to_flat_index().to_numpy())
 
 
 def frame_table(frame: pd.DataFrame, where: str) -> Table:
@@ -57,7 +77,10 @@ def frame_table(frame: pd.DataFrame, where: str) -> Table:
         for name, column in frame.items()
         if name != PANDAS_INDEX
     ]
-    return _table([*index, *names], columns, where, len(index))
+    labels = None if index else index_labels(frame.index)
+    if labels is None and PANDAS_INDEX in frame.columns:
+        labels = _text(frame.loc[:, [PANDAS_INDEX]].iloc[:, 0].to_numpy())
+    return replace(_table([*index, *names], columns, where, len(index)), labels=labels)
 
 
 def dataset_table(dataset: xr.Dataset, where: str) -> Table:
@@ -82,7 +105,8 @@ def dataset_table(dataset: xr.Dataset, where: str) -> Table:
     ]
     check_size(where, math.prod(sizes.values()), len(variables))
     columns = [variable.set_dims(sizes).values.ravel() for _, variable in variables]
-    return _table([name for name, _ in variables], columns, where, len(sizes))
+    units = [variable.attrs.get("units") for _, variable in variables]
+    return _table([name for name, _ in variables], columns, where, len(sizes), units)
 
 
 def _text(column: np.ndarray) -> np.ndarray:
@@ -95,7 +119,13 @@ def _text(column: np.ndarray) -> np.ndarray:
     return cells
 
 
-def _table(names: Sequence[Any], columns: list[np.ndarray], where: str, index: int = 0) -> Table:
+def _table(
+    names: Sequence[Any],
+    columns: list[np.ndarray],
+    where: str,
+    index: int = 0,
+    units: Sequence[Any] = (),
+) -> Table:
     rows = len(columns[0]) if columns else 0
     if not rows:
         raise InputError(f"{where}: has no rows of data")
@@ -109,7 +139,8 @@ def _table(names: Sequence[Any], columns: list[np.ndarray], where: str, index: i
             values[k], bad[k] = parse_cells(pa.array(_text(column), pa.large_string()))
     bad |= np.isinf(values)
     values[bad] = np.nan
-    labels = tuple(str(name).strip() for name in names)
+    labels = tuple(unprotected(pa.array([str(name).strip() for name in names])).to_pylist())
+    stated = zip(labels, units, strict=False)
     return Table(
         where,
         labels,
@@ -118,4 +149,5 @@ def _table(names: Sequence[Any], columns: list[np.ndarray], where: str, index: i
         lambda number: _text(columns[number]),
         np.arange(rows),
         index=labels[:index],
-    )
+        units={name: str(unit) for name, unit in stated if unit is not None and str(unit)},
+    ).without_repeats()

@@ -1,9 +1,10 @@
 """Read tables against existing runs: new inputs to predict at, and runs held out for a test."""
 
 import numpy as np
+import pandas as pd
 
 from emucal.errors import InputError
-from emucal.tables.arrays import array_table, as_array
+from emucal.tables.arrays import array_table, as_array, is_masked
 from emucal.tables.curves import long_runs, split_point
 from emucal.tables.data import Outputs, Runs
 from emucal.tables.runs import Markers, assemble, drop_failed
@@ -52,7 +53,7 @@ def _clean_array(source: Source, inputs: tuple[str, ...]) -> np.ndarray | None:
     """A shortcut for predictions in a loop. None leaves the source to the full reader."""
     if type(source) is dict and source.keys() == set(inputs):
         columns = [source[name] for name in inputs]
-        if any(isinstance(column, np.ma.MaskedArray) for column in columns):
+        if any(is_masked(column) or isinstance(column, pd.Series) for column in columns):
             return None
         try:
             x = np.array(columns).T

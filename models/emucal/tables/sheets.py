@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from emucal.errors import InputError
 from emucal.tables.cells import parse_cells
+from emucal.tables.export import unprotected
 from emucal.tables.header import HEAD_ROWS, Row, find_header, has_number, is_comment, is_empty
 from emucal.tables.table import PANDAS_INDEX, Table, check_size, quoted
 
@@ -81,7 +82,7 @@ def _names(
         return place, [f"column {k}" if cell.strip() else "" for k, cell in enumerate(body[-1], 1)]
     if not names:
         raise InputError(f"{where}: found no header row; name each column, not with a number")
-    return place, [" ".join(name.split()) for name in names]
+    return place, unprotected(pa.array([" ".join(name.split()) for name in names])).to_pylist()
 
 
 def _to_width(cells: list[str], names: list[str], place: str, lenient: bool) -> list[str]:
@@ -131,7 +132,7 @@ class _Chunk:
 
         def written(column: int) -> np.ndarray:
             chosen = cells.take(np.arange(keep[column], len(cells), width))
-            return chosen.to_numpy(zero_copy_only=False)
+            return unprotected(chosen).to_numpy(zero_copy_only=False)
 
         return Table(
             self.where,
@@ -142,7 +143,7 @@ class _Chunk:
             np.array(self.rows),
             from_one=True,
             empty_rows=tuple(self.empty_rows),
-        )
+        ).without_repeats()
 
 
 def _check_unnamed(values: np.ndarray, bad: np.ndarray, named: list[int], where: str) -> None:

@@ -64,7 +64,8 @@ def read_table(source: Source, *, header_optional: bool = False) -> Table:
         is_row = source.index.inferred_type == "string"
         source = source.to_dict() if is_row else {source.name: source}
     elif not isinstance(source, Mapping):
-        source = {name: source[name] for name in source.dtype.names}
+        names = source.colnames if hasattr(source, "colnames") else source.dtype.names
+        source = {name: source[name] for name in names}
     return mapping_table(source, "the given table")
 
 

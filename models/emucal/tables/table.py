@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cache, cached_property
 
@@ -93,6 +93,16 @@ class Table:
         The numbers of the rows of empty cells (not blank lines) that were skipped.
     index : tuple of str
         Columns made from a DataFrame's named index or a Dataset's dimensions.
+    labels : (n,) object array of str, or None
+        The rows' own names, from a first column without a header or an unnamed index.
+    units : mapping
+        The unit of each column for which the source states one, as it was written.
+    repeated : frozenset of str
+        Names that several unequal columns share. Using such a column is an error.
+    original : mapping
+        The source's name for each column that was renamed.
+    notes : tuple of str
+        What the source held besides the table, such as titles and comments.
     """
 
     where: str
@@ -104,11 +114,11 @@ class Table:
     from_one: bool = False
     empty_rows: tuple[int, ...] = ()
     index: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if len(set(self.columns)) < len(self.columns):
-            twice = Counter(self.columns).most_common(1)[0][0]
-            raise InputError(f"{self.where}: more than one column is named {quoted(twice)}")
+    labels: np.ndarray | None = None
+    units: Mapping[str, str] = field(default_factory=dict)
+    repeated: frozenset[str] = frozenset()
+    original: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.values)
@@ -146,23 +156,69 @@ class Table:
         if rows is None or len(self) <= rows:
             yield self
             return
-        written = cache(self.written)
+        whole = replace(self, written=cache(self.written))
+        yield from (whole.take(slice(start, start + rows)) for start in range(0, len(self), rows))
 
-        def chunk(part: slice) -> Table:
-            return replace(
-                self,
-                values=self.values[part],
-                bad=self.bad[part],
-                rows=self.rows[part],
-                written=lambda column: written(column)[part],
+    def take(self, part: slice | np.ndarray) -> Table:
+        """Some of the rows."""
+        return replace(
+            self,
+            values=self.values[part],
+            bad=self.bad[part],
+            rows=self.rows[part],
+            labels=None if self.labels is None else self.labels[part],
+            written=lambda column: self.written(column)[part],
+        )
+
+    def without_repeats(self) -> Table:
+        """The table with one column for each name; see ``repeated``."""
+        first: dict[str, int] = {}
+        unequal = set()
+        for number, name in enumerate(self.columns):
+            other = first.setdefault(name, number)
+            if other != number and (self.written(other) != self.written(number)).any():
+                unequal.add(name)
+        if len(first) == len(self.columns):
+            return self
+        keep = list(first.values())
+        twice = [name for name, count in Counter(self.columns).items() if count > 1]
+        return replace(
+            self,
+            columns=tuple(first),
+            values=self.values[:, keep],
+            bad=self.bad[:, keep],
+            written=lambda column: self.written(keep[column]),
+            repeated=frozenset(unequal),
+            notes=(*self.notes, f"more than one column is named {listed(twice)}"),
+        )
+
+    def renamed(self, names: Mapping[str, str]) -> Table:
+        """The table with new ``names`` for some columns, which are given exactly."""
+        names = {old: new for old, new in names.items() if old != new}
+        if not names:
+            return self
+        columns = tuple(names.get(column, column) for column in self.columns)
+        name, count = Counter(columns).most_common(1)[0]
+        if count > 1:
+            both = [old for old, new in zip(self.columns, columns, strict=True) if new == name]
+            raise InputError(
+                f"{self.where}: renaming would give {listed(both)} the same name, {quoted(name)}"
             )
-
-        yield from (chunk(slice(start, start + rows)) for start in range(0, len(self), rows))
+        return replace(
+            self,
+            columns=columns,
+            index=tuple(names.get(column, column) for column in self.index),
+            units={names.get(column, column): unit for column, unit in self.units.items()},
+            repeated=frozenset(names.get(column, column) for column in self.repeated),
+            original={new: old for old, new in names.items()},
+        )
 
     def place(self, row: int, column: str | None = None) -> str:
         """The start of a message about the ``row``-th row (from 0) or one of its cells."""
         place = f"{self.where}, row {self.rows[row]}" + ("" if self.from_one else " (from 0)")
-        return place if column is None else f"{place}, column {quoted(column)}"
+        if column is None:
+            return place
+        return f"{place}, column {quoted(self.original.get(column, column))}"
 
     def text(self, column: str) -> np.ndarray:
         """A column as written: an (n,) object array of str, with "" for an empty cell."""
@@ -221,4 +277,8 @@ class Table:
 
     def _number(self, column: str) -> int:
         index = self._names.index
-        return index[column if column in index else self.require([column])[0]]
+        column = column if column in index else self.require([column])[0]
+        if column in self.repeated:
+            name = quoted(self.original.get(column, column))
+            raise InputError(f"{self.where}: more than one column is named {name}")
+        return index[column]
