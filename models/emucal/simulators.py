@@ -92,6 +92,41 @@ def oscillator(u: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
     return (1 + a) * np.exp(-(1 + 3 * b) * t) * np.cos(2 * np.pi * (1.5 + 1.5 * c) * t)
 
 
+def epidemic(u: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    """Reported cases on 100 days of an SEIR outbreak among 20,000 people.
+
+    The inputs are the reproduction number, the latent and infectious periods, and the share of
+    cases that is reported. With ``rng`` every flow is binomial, so the simulator is stochastic.
+    """
+    r0, latent, infectious, reported = _box(u, [1.6, 2, 3, 0.2], [3.2, 5, 7, 0.6])
+    flow = np.multiply if rng is None else rng.binomial
+    people, cases = 20_000, []
+    susceptible, exposed, ill = (np.full(len(u), start) for start in (people - 15, 0, 15))
+    for _ in range(100):
+        caught = flow(susceptible, -np.expm1(-r0 * ill / (infectious * people)))
+        fallen, recovered = flow(exposed, 1 / latent), flow(ill, 1 / infectious)
+        susceptible, exposed = susceptible - caught, exposed + caught - fallen
+        ill = ill + fallen - recovered
+        cases.append(flow(fallen, reported))
+    return np.column_stack(cases).astype(float)
+
+
+def plume(u: np.ndarray) -> np.ndarray:
+    """A spill passing a well, at 100 times: a skewed peak set by velocity, dispersion and mass."""
+    velocity, dispersion, mass = _box(u, [0.6, 0.002, 1], [2, 0.01, 2])[:, :, None]
+    t = np.linspace(0.025, 2.5, 100)
+    spread = 4 * dispersion * t
+    return mass / np.sqrt(np.pi * spread) * np.exp(-((1 - velocity * t) ** 2) / spread)
+
+
+def flame(u: np.ndarray) -> np.ndarray:
+    """A reaction front at 100 places, set by its growth rate, diffusivity and heat release."""
+    rate, diffusivity, heat = _box(u, [10, 0.002, 1], [30, 0.005, 2])[:, :, None]
+    x, front = np.linspace(0, 1, 100), 5 * np.sqrt(rate * diffusivity / 6)
+    behind = 1 + np.exp((x - front) / np.sqrt(6 * diffusivity / rate))
+    return heat / behind**2
+
+
 # Each scalar function, with its number of inputs.
 SCALAR = {
     borehole: 8,
