@@ -1,7 +1,7 @@
 """What a stage concluded about its own result, in plain words."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import xarray as xr
@@ -15,6 +15,8 @@ QUESTIONS = {
     "fit": "Do the data fit?",
     "informed": "Which parameters did the data inform?",
 }
+# How a finding begins when its question had to be left open.
+UNCHECKED = "Not checked:"
 
 
 class Finding(NamedTuple):
@@ -30,6 +32,13 @@ class Finding(NamedTuple):
     @property
     def ok(self) -> bool:
         return not self.advice
+
+
+def answer(findings: Sequence[Finding]) -> str:
+    """The answer to a question, from all the findings on it."""
+    if not all(finding.ok for finding in findings):
+        return "No"
+    return "Not checked" if any(own.text.startswith(UNCHECKED) for own in findings) else "Yes"
 
 
 def findings_of(result: xr.DataTree) -> list[Finding]:

@@ -57,8 +57,11 @@ def plot_fit(result: Result, *, units: Units = None) -> Figure:
     result = load(result, stage="calibration")
     problem = problem_of(result)
     seen, sites = problem.observations, problem.sites
-    replicates = result["posterior_predictive/value"].values[0]
-    centre, sd = replicates.mean(axis=0), replicates.std(axis=0)
+    replicates = result["posterior_predictive/value"].values.reshape(-1, len(seen))
+    # Quantiles, since counts are skewed and Student-t noise may have no sd.
+    lower, centre, upper = np.quantile(replicates, [0.025, 0.5, 0.975], axis=0)
+    reach = np.where(seen.value > centre, upper - centre, centre - lower)
+    sd = np.where(reach > 0, reach / 1.96, np.maximum(replicates.std(axis=0), 1e-300))
     across, title = np.arange(len(seen)), "observation"
     if seen.position is not None:
         across, title = seen.position, str(problem.emulator.runs.outputs.coordinate)
@@ -66,9 +69,7 @@ def plot_fit(result: Result, *, units: Units = None) -> Figure:
         title = _most_varied(seen.controls)
         across = seen.controls[title]
     made, [[values, residuals]] = figure(1, 2, size=(5, 3))
-    values.errorbar(
-        across, centre, 1.96 * sd, linestyle="none", color=PALETTE[5], label="95% predictive"
-    )
+    values.vlines(across, lower, upper, color=PALETTE[5], label="95% predictive")
     values.plot(across, seen.value, ".", color="black", label="observed", zorder=3)
     values.legend(frameon=False)
     residuals.plot(across, (seen.value - centre) / sd, ".")

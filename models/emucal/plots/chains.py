@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from arviz_stats.base import array_stats
 from matplotlib.figure import Figure
 
 from emucal.calibration.compare import each_number
-from emucal.plots.style import PALETTE, Units, label
+from emucal.plots.style import GREY, PALETTE, Units, label, panels
 
 MAX_VARIABLES = 9
+MAX_DENSITIES = 18
 MAX_PAIRS = 6
 
 
@@ -50,22 +52,56 @@ def _first(draws: xr.Dataset, most: int) -> xr.Dataset:
     return draws[list(draws.data_vars)[:most]]
 
 
-def _grid(kind: str, **groups: xr.Dataset) -> Figure:
-    groups = {name: _first(draws, MAX_VARIABLES) for name, draws in groups.items()}
+def _grid(kind: str, posterior: xr.Dataset) -> Figure:
+    groups = {"posterior": _first(posterior, MAX_VARIABLES)}
     count = len(groups["posterior"].data_vars)
     return _draw(kind, groups, (max(3.6 * min(count, 3), 5.5), 2.4 * -(-count // 3)), col_wrap=3)
 
 
 def plot_trace(posterior: xr.Dataset) -> Figure:
-    return _grid("trace", posterior=posterior)
+    return _grid("trace", posterior)
 
 
 def plot_rank(posterior: xr.Dataset) -> Figure:
-    return _grid("rank", posterior=posterior)
+    return _grid("rank", posterior)
 
 
 def plot_prior_posterior(prior: xr.Dataset, posterior: xr.Dataset) -> Figure:
-    return _grid("prior_posterior", prior=prior, posterior=posterior)
+    """Each posterior on its own scale, under a strip that shows where it lies in the prior."""
+    names = list(posterior.data_vars)[:MAX_DENSITIES]
+    made, axes = panels(len(names), size=(3.6, 2.5))
+    for axis, name in zip(axes, names, strict=True):
+        after, before = posterior[name].values.ravel(), prior[name].values.ravel()
+        interval = np.quantile(after, [0.025, 0.975])
+        grid, density = _density(after)
+        axis.plot(grid, density, color=PALETTE[0], label="posterior")
+        central = (interval[0] <= grid) & (grid <= interval[1])
+        axis.fill_between(grid, density, where=central, color=PALETTE[0], alpha=0.2, linewidth=0)
+        axis.set(xlabel=name, yticks=[], xlim=axis.get_xlim(), ylim=(0, 1.15 * density.max()))
+        axis.locator_params(axis="x", nbins=4)
+        grid, density = _density(before)
+        axis.plot(grid, density, "--", color=GREY, label="prior")
+        strip = axis.inset_axes((0, 1.03, 1, 0.05), yticks=[], frame_on=False)
+        strip.axvspan(grid[0], grid[-1], color=GREY, alpha=0.25, linewidth=0)
+        # The edge keeps an interval visible, however narrow it is.
+        strip.axvspan(*interval, color=PALETTE[0], linewidth=1.5)
+        strip.tick_params(top=True, labeltop=True, bottom=False, labelbottom=False)
+        strip.tick_params(labelsize="x-small", colors=GREY, length=2, pad=1)
+        strip.locator_params(axis="x", nbins=5)
+    made.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+    )
+    return made
+
+
+def _density(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A grid and the density there, without far tails that would squeeze the rest to a spike."""
+    lower, upper = np.quantile(draws, [0.025, 0.975])
+    near = draws[np.abs(draws - (lower + upper) / 2) <= 1.5 * (upper - lower)]
+    if not np.ptp(near):
+        near = draws
+    grid, density, _ = array_stats.kde(near.astype(float))
+    return grid, density * len(near) / len(draws)
 
 
 def plot_pair(posterior: xr.Dataset) -> Figure:

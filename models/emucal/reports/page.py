@@ -13,8 +13,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from emucal.findings import QUESTIONS, Finding
+from emucal.findings import QUESTIONS, Finding, answer
 from emucal.storage import atomic
+from emucal.tables.digits import as_text
 
 MAX_ROWS = 40
 DPI = 90
@@ -28,6 +29,7 @@ class Section:
     text: str = ""
     table: pd.DataFrame | None = None
     figures: Sequence[tuple[str, Figure]] = ()
+    findings: Sequence[Finding] = ()  # for the verdict, beside those that the result recorded
 
 
 def png(figure: Figure) -> bytes:
@@ -50,7 +52,8 @@ def write_page(
 ) -> None:
     environment = Environment(loader=PackageLoader("emucal.reports", "."), autoescape=True)
     environment.filters["png"] = lambda figure: base64.b64encode(png(figure)).decode()
-    environment.filters["cell"] = lambda x: f"{x:.4g}" if isinstance(x, float) else x
+    environment.filters |= {"as_text": as_text, "answer": answer}
+    findings = [*findings, *(finding for section in sections for finding in section.findings)]
     verdict = {
         question: answers
         for key, question in QUESTIONS.items()
@@ -59,5 +62,5 @@ def write_page(
     page = environment.get_template("page.html").render(
         title=title, verdict=verdict, sections=sections, footer=footer, max_rows=MAX_ROWS
     )
-    with atomic(path) as temporary:
+    with atomic(path, "report") as temporary:
         temporary.write_text(page, encoding="utf-8")

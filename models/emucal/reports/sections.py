@@ -24,6 +24,10 @@ RANKS = (
     "Ranks: each chain's line should stay near zero. Their test takes draws to be independent, so "
     "autocorrelation alone can make p small."
 )
+OWN_SCALE = (
+    "Each posterior on its own scale, with its central 95% shaded and its prior dashed. The strip "
+    "above it spans the prior, and marks that 95%."
+)
 
 
 def summary_table(posterior: xr.Dataset) -> pd.DataFrame:
@@ -85,8 +89,12 @@ def calibration_sections(result: xr.DataTree, units: Units) -> list[Section]:
         + "; ".join(f"{name} ~ {prior}" for name, prior in problem.priors.items())
         + "."
     )
-    figures = [("Priors and posteriors.", chains.plot_prior_posterior(prior, posterior))]
-    paired = problem.calibrated if len(problem.calibrated) > 1 else problem.free[:3]
+    if (power := settings.get("power", 1)) < 1:
+        text += f" The likelihood is raised to the power {power:.2g}."
+    figures = [(OWN_SCALE, chains.plot_prior_posterior(prior, posterior))]
+    single = [name for name, draws in result["posterior"].items() if draws.ndim == 2]
+    inputs = [name for name in single if name in problem.calibrated]
+    paired = inputs if len(inputs) > 1 else single[:3]
     if len(paired) > 1:
         pairs = chains.scalars(result["posterior"].to_dataset()[paired], units)
         figures.append(("Pairs of parameters.", chains.plot_pair(pairs)))
