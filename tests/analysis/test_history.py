@@ -72,7 +72,7 @@ def test_two_hundred_observations_keep_the_truth(plane):
 
 def test_an_outlier_rules_out_everything_unless_excused(plane):
     data = {"a": [0.1, 0.5, 0.9], "y": [0.5, 0.9, 3.0]}
-    with pytest.warns(ec.EmucalWarning, match="Every input is ruled out"):
+    with pytest.warns(ec.EmucalWarning, match=r"ruled out.*remains without y \(row 3\)\."):
         empty = ec.history_match(plane, data, noise_sd=0.01, samples=128, random_seed=1)
     assert empty["region"]["share"] == 0
     ec.plot_history_match(empty)
@@ -80,6 +80,14 @@ def test_an_outlier_rules_out_everything_unless_excused(plane):
         ec.next_runs(empty, 2)
     excused = ec.history_match(plane, data, noise_sd=0.01, nth=2, samples=128, random_seed=1)
     assert np.abs(excused["region"]["x"] - 0.4).max() < 0.035
+
+
+def test_the_output_that_rules_everything_out_is_named():
+    table = {"a": A, "u": A, "v": 2 * A, "w": 3 * A}
+    fit = ec.emulate(ec.read_runs(table, inputs=["a"]), SMOOTH, **QUICK)
+    seen = {"u": [0.3], "v": [1.2], "w": [0.9]}
+    with pytest.warns(ec.EmucalWarning, match=r"remains without v\."):
+        ec.history_match(fit, seen, noise_sd=0.01, samples=128, random_seed=1)
 
 
 def test_positions_off_the_grid_and_calibrated():

@@ -1,6 +1,7 @@
 """History matching: which inputs the observations rule out (Craig et al. 1997)."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,12 +14,14 @@ from emucal.analysis.box import Bounds, Box, check_count, ranges, sobol_points
 from emucal.analysis.effort import MAX_SAMPLES, affordable, held_per_point, pieces, some_draws
 from emucal.analysis.implausibility import implausibility
 from emucal.calibration.calibrate import read_problem
+from emucal.calibration.misfit import describe_values
 from emucal.calibration.problem import Problem, common_range
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.findings import Finding, warn_of
 from emucal.storage import Result, new_result
 from emucal.tables import Observations
+from emucal.tables.digits import Estimates, span
 from emucal.tables.observations import NoiseSd
 from emucal.tables.table import Names
 
@@ -30,6 +33,11 @@ KEPT, MOVES, MAX_LEVELS = 0.2, 6, 40
 EVALUATIONS, FEWEST_DRAWS, MOST_DRAWS = 20, 3, 16
 # The median stands for those draws if, at so many points, it moves no implausibility by this much.
 TRIAL_POINTS, NEGLIGIBLE = 256, 0.05
+# When everything is ruled out, the search is repeated without each of so many suspects.
+SUSPECTS = 4
+
+# A function of points (m, d) of the unit cube.
+type OnCube = Callable[[np.ndarray], np.ndarray]
 
 
 def history_match(
@@ -86,11 +94,16 @@ def history_match(
     box, sd = _calibrated_box(problem, bounds), _total_sd(data, discrepancy_sd)
     rng = np.random.default_rng(seed)
     unit = sobol_points(samples, len(box.free), rng)
-    score = _scorer(problem, box, sd, nth, unit)
+    each = _implausibilities(problem, box, sd, unit)
+    score = _scorer(problem, each, nth)
     first = score(unit)
     inside, scores, share = search(score, unit, first, threshold, rng)
     kept = scores <= threshold
-    findings = [_judge(share, scores.min(), threshold), *box.judge(emulator)]
+    text = f"{100 * share:.3g}% of the box is not ruled out at implausibility {threshold:.2f}."
+    verdict = Finding("fit", text)
+    if not share:
+        verdict = _blame(problem, each, nth, threshold, inside[scores.argmin()], unit, rng)
+    findings = [verdict, *box.judge(emulator)]
     warn_of(findings)
     region = _points(box, inside[kept], scores[kept]).assign(share=share, threshold=threshold)
     return new_result(
@@ -110,12 +123,15 @@ def history_match(
     )
 
 
-def _scorer(
-    problem: Problem, box: Box, sd: np.ndarray, nth: int, start: np.ndarray
-) -> Callable[[np.ndarray], np.ndarray]:
-    """The ``nth`` largest implausibility at points of the unit cube, such as ``start``."""
+def _width(problem: Problem) -> int:
+    """About how many numbers are held while one point is scored."""
     emulator, settings = problem.emulator, len(problem.sites.settings)
-    width = settings * held_per_point(emulator) + len(sd) * emulator.plan.components
+    return settings * held_per_point(emulator) + len(problem.site_of) * emulator.plan.components
+
+
+def _implausibilities(problem: Problem, box: Box, sd: np.ndarray, start: np.ndarray) -> OnCube:
+    """Every observation's implausibility (m, N), at points such as ``start``."""
+    emulator, settings = problem.emulator, len(problem.sites.settings)
 
     def each(unit: np.ndarray, draws: list[int | None]) -> np.ndarray:
         values = dict(zip(box.names, box.points(unit).T, strict=True))
@@ -123,12 +139,18 @@ def _scorer(
 
     most = affordable(emulator, EVALUATIONS * len(start) * settings)
     draws = some_draws(emulator, np.clip(most, FEWEST_DRAWS, MOST_DRAWS))
-    trial = pieces(start[:TRIAL_POINTS], width)[0]
+    trial = pieces(start[:TRIAL_POINTS], _width(problem))[0]
     if np.allclose(each(trial, [None]), each(trial, draws), rtol=1e-3, atol=NEGLIGIBLE):
         draws = [None]
+    return partial(each, draws=draws)
+
+
+def _scorer(problem: Problem, each: OnCube, nth: int, counted: np.ndarray | bool = True) -> OnCube:
+    """The ``nth`` largest implausibility (m,) among the observations that are ``counted``."""
 
     def score(unit: np.ndarray) -> np.ndarray:
-        found = [np.partition(each(piece, draws), -nth)[:, -nth] for piece in pieces(unit, width)]
+        parts = pieces(unit, _width(problem))
+        found = [np.partition(each(part) * counted, -nth)[:, -nth] for part in parts]
         return np.concatenate([np.empty(0), *found])
 
     return score
@@ -136,11 +158,11 @@ def _scorer(
 
 def region_table(result: xr.DataTree) -> pd.DataFrame:
     """Each input's least and greatest value in the region not ruled out."""
-    return result["region/x"].to_pandas().agg(["min", "max"]).T
+    return Estimates(result["region/x"].to_pandas().agg(["min", "max"]).T)
 
 
 def search(
-    score: Callable[[np.ndarray], np.ndarray],
+    score: OnCube,
     unit: np.ndarray,
     scores: np.ndarray,
     threshold: float,
@@ -181,7 +203,7 @@ def _calibrated_box(problem: Problem, bounds: Bounds | None) -> Box:
     if coordinate in usual:
         (low, high), (first, last) = box.bounds[coordinate], usual[coordinate]
         if low < first or high > last:
-            raise InputError(f"the observed curves span {coordinate} {first:g} to {last:g} only")
+            raise InputError(f"the observed curves span {coordinate} {span(first, last)} only")
     return box
 
 
@@ -212,13 +234,38 @@ def _points(box: Box, unit: np.ndarray, scores: np.ndarray) -> xr.Dataset:
     )
 
 
-def _judge(share: float, least: float, threshold: float) -> Finding:
-    if share > 0:
-        text = f"{100 * share:.3g}% of the box is not ruled out at implausibility {threshold:.2f}."
-        return Finding("fit", text)
-    return Finding(
-        "fit",
-        f"Every input is ruled out: the least implausibility found is {least:.3g}, "
-        f"against a threshold of {threshold:.2f}.",
-        "Check the observations and their noise, widen the bounds, or allow a discrepancy.",
+def _blame(
+    problem: Problem,
+    each: OnCube,
+    nth: int,
+    threshold: float,
+    best: np.ndarray,
+    unit: np.ndarray,
+    rng: np.random.Generator,
+) -> Finding:
+    """Name what rules everything out: the worst values at the ``best`` point, and the culprits.
+
+    The best point is a compromise, so a value that is far off there may be innocent. A culprit is
+    an output, or a value of the only output, without which some region remains.
+    """
+    there, output = each(best[None])[0], problem.observations.output
+    worst = np.argsort(-there)[: (there > threshold).sum()]
+    if len(set(output)) > 1:
+        suspects = {name: output == name for name in output[worst].tolist()}
+    else:
+        rows = np.arange(len(output))
+        suspects = {describe_values(problem, k[None]): rows == k for k in worst[:SUSPECTS]}
+    culprits, start = [], unit[: 2 * TRIAL_POINTS]
+    for name, mine in list(suspects.items())[: SUSPECTS * (len(output) > nth)]:
+        score = _scorer(problem, each, nth, ~mine)
+        if search(score, start, score(start), threshold, rng)[2]:
+            culprits.append(name)
+    text = (
+        f"Every input is ruled out: the least implausibility found is {np.sort(there)[-nth]:.3g}, "
+        f"against a threshold of {threshold:.2f}. The worst values there are "
+        f"{describe_values(problem, worst)}."
     )
+    if culprits:
+        text += f" A region remains without {' or without '.join(culprits)}."
+    advice = "Check those observations and their noise, widen the bounds, or allow a discrepancy."
+    return Finding("fit", text, advice)

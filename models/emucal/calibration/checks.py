@@ -10,7 +10,9 @@ from emucal.calibration.likelihood import DISCREPANCY_KERNEL, Likelihood
 from emucal.calibration.problem import Problem
 from emucal.calibration.response import inputs_at
 from emucal.calibration.sites import Sites
+from emucal.calibration.spacing import far_from_runs
 from emucal.emulators.draw import root_of
+from emucal.emulators.emulator import Emulator
 from emucal.findings import Finding
 from emucal.folds import some_rows
 
@@ -96,18 +98,36 @@ def judge_fit(problem: Problem, checked: Checked, rows: np.ndarray) -> Finding:
 
 def judge_range(problem: Problem, rows: np.ndarray, prior: np.ndarray) -> Finding:
     """Whether the emulator was asked only about inputs that its runs cover."""
-    emulator = problem.emulator
-    for label, draws, most in (("posterior", rows, 0.1), ("prior", prior, 0.25)):
-        x = inputs_at(problem.sites, problem.named(draws[some_rows(len(draws), 500)]))
-        shares = emulator.outside(x).any(axis=1).mean(axis=0)
+    posterior, before = (
+        inputs_at(problem.sites, problem.named(draws[some_rows(len(draws), 500)]))
+        for draws in (rows, prior)
+    )
+    return judge_inputs(problem.emulator, posterior, before, problem.free)
+
+
+def judge_inputs(
+    emulator: Emulator, posterior: np.ndarray, prior: np.ndarray | None, free: Iterable[str]
+) -> Finding:
+    """The same, from the emulator's inputs (S, m, d) at draws of the posterior and the prior."""
+    for label, x, most in (("posterior", posterior, 0.1), ("prior", prior, 0.25)):
+        shares = np.zeros(1) if x is None else emulator.outside(x).any(axis=1).mean(axis=0)
         if shares.max() > most:
             name = emulator.runs.inputs[shares.argmax()]
             text = f"{shares.max():.0%} of the {label} of {name} lies outside the runs"
-            if name not in problem.free:
+            if name not in free:
                 text = f"The given {name} lies outside the runs"
             advice = f"Add runs there, or keep {name} within their range."
             return Finding("emulator", f"{text}, where the emulator extrapolates.", advice)
-    return Finding("emulator", "The posterior lies within the range of the runs.")
+    points = posterior.reshape(-1, posterior.shape[-1])
+    far = far_from_runs(emulator, points[some_rows(len(points), 500)]).mean()
+    if far > 0.25:
+        return Finding(
+            "emulator",
+            f"{far:.0%} of the posterior lies far from every run, although each input is within "
+            "its own range: no run combines the inputs in this way.",
+            "Add runs there; next_runs (emucal next-runs) proposes them.",
+        )
+    return Finding("emulator", "The posterior lies among the runs.")
 
 
 def judge_information(

@@ -1,0 +1,92 @@
+"""The check of fit names the cause, and stays quiet when there is none."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import emucal as ec
+from emucal.calibration.calibrate import read_problem
+from emucal.calibration.likelihood import MEDIAN, Likelihood
+from emucal.calibration.misfit import _given_the_others, check_fit, judge_fit
+from emucal.simulators import design
+
+T = np.linspace(0, 1, 100)
+GRID = np.linspace(0.03, 0.97, 1500)[:, None]
+
+
+def curve(a):
+    return 2 + np.sin(3 * T) + a * (1 + T)
+
+
+@functools.cache
+def fit():
+    a = design(14, 1, seed=0)
+    table = {"a": a[:, 0]} | {f"y{k}": column for k, column in enumerate(curve(a).T)}
+    runs = ec.read_runs(table, inputs=["a"], coordinate="t")
+    return ec.emulate(runs, method="laplace", draws=8, chains=1, random_seed=0)
+
+
+def verdict(values, rng, noise_sd=0.05, power=1.0):
+    """The finding, with the posterior by quadrature."""
+    problem = read_problem(fit(), {"t": np.arange(len(T)), "y": values}, noise_sd=noise_sd)
+    likelihood = Likelihood(problem, 2, power=power)
+    logs = likelihood(GRID, MEDIAN)
+    weights = np.exp(logs - logs.max())
+    rows = rng.choice(GRID, 12 if power == 1 else 1000, p=weights / weights.sum())
+    checked = check_fit(likelihood, rows, np.full(len(rows), MEDIAN))
+    return judge_fit(problem, checked, rows, rng.permutation(GRID))
+
+
+def white(rng):
+    return 0.05 * rng.standard_normal(len(T))
+
+
+def autocorrelated(rng):
+    covariance = 0.6 ** np.abs(np.subtract.outer(range(len(T)), range(len(T))))
+    return np.linalg.cholesky(covariance) @ white(rng)
+
+
+def spiked(rng):
+    return white(rng) + 0.4 * np.isin(np.arange(len(T)), [10, 70])
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (white, "The observations fit"),
+        (autocorrelated, "autocorrelation=True"),
+        (spiked, "y at t = 10 (row 11)"),
+        (spiked, "student_t"),
+        (lambda rng: white(rng) + 0.15 * np.sin(9 * T), "call for a discrepancy"),
+        (lambda rng: white(rng) + 999 * curve(0.4), "wrong units: y is 9"),
+        (lambda rng: white(rng) - 0.9 * curve(0.4), "wrong units: y is 0.09"),
+        (lambda rng: 2 * white(rng), "times the stated noise"),
+    ],
+)
+def test_the_cause_is_named(error, cause):
+    rng = np.random.default_rng(0)
+    said = [repr(verdict(curve(0.4) + error(rng), rng)) for _ in range(10)]
+    assert sum(cause in text for text in said) >= 8, said
+
+
+def test_a_small_power_is_not_taken_for_a_misfit():
+    rng = np.random.default_rng(0)
+    assert sum(verdict(curve(0.4) + white(rng), rng, power=0.01).ok for _ in range(3)) >= 2
+
+
+@pytest.mark.parametrize("discrepancy", [False, True])
+def test_residuals_equal_those_from_the_full_covariance(discrepancy):
+    rng, x = np.random.default_rng(0), design(12, 1, seed=0)
+    runs = ec.read_runs(x, np.sin(9 * x * T[::4]), inputs=["a"])
+    rough = ec.emulate(runs, ec.PCAGP(components=2), method="laplace", draws=4, random_seed=0)
+    seen = {f"y{k}": rng.normal(size=3) * [1, 1, np.nan if k % 2 else 1] for k in range(25)}
+    seen |= {f"y{k}": [0.1, np.nan, np.nan] for k in range(5)}
+    problem = read_problem(rough, seen, noise_sd=0.05, discrepancy=discrepancy)
+    likelihood, values = Likelihood(problem, 2), problem.named(np.full((1, len(problem.free)), 0.4))
+    system, site = likelihood.at_sites(values, MEDIAN, None), problem.site_of
+    precision = np.linalg.inv(system.dense()[0][np.ix_(site, site)] + 0.05**2 * np.eye(len(site)))
+    expected = precision @ (problem.observations.value - system.mean[0, site])
+    noise = likelihood.pooled(values)
+    found = _given_the_others(likelihood, values, noise, likelihood.at_sites(values, MEDIAN, noise))
+    np.testing.assert_allclose(found, expected / np.sqrt(precision.diagonal()), atol=1e-5)
