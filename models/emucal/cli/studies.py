@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from emucal.cli.app import app, show_table
+from emucal.cli.app import DryRun, app, show_table, stop_if
 
 
 @app.command()
@@ -15,10 +15,16 @@ def run(
     folder: Annotated[
         Path | None, Option("-o", "--output", help="The folder; by default STUDY-results.")
     ] = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Run a study file, reusing every stage that has not changed."""
     import emucal as ec
+    from emucal.studies.data import read_data
+    from emucal.studies.schema import read_study
 
+    if dry_run:
+        read_data(read_study(study), study.parent)
+    stop_if(dry_run)
     for name, result in ec.run_study(study, folder, say=typer.echo).items():
         if name != "emulator":
             table = ec.score_table(result) if name.startswith("validation") else ec.summary(result)
