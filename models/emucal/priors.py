@@ -46,7 +46,7 @@ class Prior(Spec):
     live: Any = Field(default=None, exclude=True, repr=False)
 
     def __repr__(self) -> str:
-        values = ", ".join(f"{name}={value:.6g}" for name, value in self.parameters.items())
+        values = ", ".join(f"{name}={value:.12g}" for name, value in self.parameters.items())
         return f"{self.family}({values or '...'})"
 
     @property

@@ -9,6 +9,7 @@ import xarray as xr
 from emucal.errors import InputError
 from emucal.findings import Finding, findings_of
 from emucal.storage import Result, load, new_result, settings_of
+from emucal.tables.digits import Estimates
 
 
 def each_number(group: xr.DataTree | xr.Dataset) -> dict[str, np.ndarray]:
@@ -32,7 +33,7 @@ def summary(result: Result) -> pd.DataFrame:
         table = table.loc[table.index.unique("parameter")]
         if truth := settings["truth"]:
             table["truth"] = table.index.get_level_values("parameter").map(truth)
-        return table
+        return Estimates(table)
     if "posterior" not in result:
         raise InputError(f"a result of the {result.attrs['stage']} stage has no posterior")
     rows = {
@@ -40,7 +41,9 @@ def summary(result: Result) -> pd.DataFrame:
         for name, draws in each_number(result["posterior"]).items()
     }
     columns = ["mean", "sd", "lower", "upper"]
-    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("parameter")
+    return Estimates(
+        pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("parameter")
+    )
 
 
 def side_by_side(

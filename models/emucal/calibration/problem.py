@@ -15,6 +15,7 @@ from emucal.errors import InputError
 from emucal.priors import Prior, as_prior
 from emucal.storage import settings_of
 from emucal.tables.data import Observations
+from emucal.tables.digits import span
 
 MAX_OBSERVATIONS = 200_000
 MAX_PARAMETERS = 60
@@ -161,8 +162,8 @@ def _check_reach(
     if gaps.max() > MAX_GAP:
         worst = gaps.argmax()
         raise InputError(
-            f"no input reproduces {seen.output[worst]} = {seen.value[worst]:g}: the runs give "
-            f"{lower[column[worst]]:g} to {upper[column[worst]]:g}; check its units"
+            f"no input reproduces {seen.output[worst]} = {seen.value[worst]:.12g}: the runs give "
+            f"{span(lower[column[worst]], upper[column[worst]])}; check its units"
         )
 
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from emucal.cli.app import (
     At,
+    DryRun,
     Fit,
     Ignore,
     Level,
@@ -25,6 +26,7 @@ from emucal.cli.app import (
     sds,
     show_findings,
     show_table,
+    stop_if,
     write_long,
 )
 
@@ -45,12 +47,13 @@ def calibrate(
     draws: int = 1000,
     chains: int = 4,
     seed: Seed = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Infer the inputs that the observations leave out (Step B)."""
     import emucal as ec
     from emucal.calibration.calibrate import CASES, as_case, read_problem, solve_cases
 
-    check_output(output, fit, *observations, noise_covariance)
+    check_output(output, fit, *observations, noise_covariance, kind="result")
     cases = list(CASES) if case.lower() == "all" else [as_case(k.strip()) for k in case.split(",")]
     fitted = ec.load(fit)
     problem = read_problem(
@@ -66,6 +69,7 @@ def calibrate(
         typer.echo(f"  {name} ~ {own}")
     if problem.sites.controls:
         typer.echo(f"Controllable: {', '.join(problem.sites.controls)}")
+    stop_if(dry_run)
     result = solve_cases(problem, cases, draws, chains, seed, progressbar=True, power=power)
     ec.save(result, output)
     show_table(ec.summary(result))
@@ -84,5 +88,5 @@ def system(
     """Predict the real system, split into simulator, discrepancy and noise, as CSV."""
     import emucal as ec
 
-    check_output(output, result, new)
+    check_output(output, result, new, kind="table")
     write_long(ec.predict_system(result, new, at=numbers(at, "--at"), level=level), output)

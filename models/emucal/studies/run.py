@@ -16,7 +16,7 @@ from emucal.calibration.compare import side_by_side
 from emucal.emulators.fit import emulate
 from emucal.errors import InputError
 from emucal.spec import Spec
-from emucal.storage import atomic, check_writable, save
+from emucal.storage import atomic, check_writable
 from emucal.studies.data import Given, StudyData, read_data, within
 from emucal.studies.schema import Report, Study, read_study
 from emucal.studies.stages import Stage, Store
@@ -152,21 +152,17 @@ def _compare(store: Store, cases: list[Stage], truth: dict[str, float]) -> Stage
         "sha256": json.loads(cases[0].result.attrs["recipe"])["sha256"],
         "truth": truth,
     }
-    compared = side_by_side([case.result for case in cases], truth=truth or None)
-    compared.attrs["recipe"] = json.dumps(recipe)
-    path = store.place(recipe, ".nc")
-    if not path.is_file():
-        save(compared, path)
-    return Stage(path, compared)
+    return store.keep(recipe, side_by_side([case.result for case in cases], truth=truth or None))
 
 
 def _report(store: Store, name: str, shown: list[Stage], spec: Report) -> Path:
-    after = [stage.path.name for stage in shown]
-    path = store.place({"stage": "report", "settings": spec.model_dump(), "after": after}, ".html")
-    store.say(f"{name}: {'reused' if path.is_file() else 'running'}")
-    if not path.is_file():
+    def write(path: Path) -> None:
         # Only now, so that bad input is refused without waiting for matplotlib.
         from emucal.present import report
 
         report([stage.result for stage in shown], path, **dict(spec))
-    return path
+
+    after = [stage.path.name for stage in shown]
+    return store.page(
+        name, {"stage": "report", "settings": spec.model_dump(), "after": after}, write
+    )
