@@ -27,6 +27,7 @@ _HOMES = {
     "plots.sensitivity": "plot_sobol",
     "plots.history": "plot_history_match",
     "stellar.cluster.fit": "cluster_members cluster_model fit_cluster",
+    "stellar.cluster.many": "fit_clusters",
     "stellar.cluster.synthetic": "simulate_cluster",
     "stellar.cluster.figures": "plot_cluster",
     "stellar.field.fit": "fit_stars",

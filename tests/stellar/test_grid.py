@@ -10,8 +10,8 @@ import xarray as xr
 
 from emucal.errors import EmucalWarning, InputError
 from emucal.stellar import grid_files
-from emucal.stellar.bands import extinction_ratios
-from emucal.stellar.grid import passbands, read_grid
+from emucal.stellar.bands import extinction_law
+from emucal.stellar.grid import BUNDLED_BANDS, passbands, read_grid
 
 GAIA = ("Bessell_V", "Gaia_G_DR2Rev", "Gaia_G_MAW", "Gaia_G_EDR3")
 
@@ -53,6 +53,17 @@ def parsec(labels=(0, 0, 1, 1, 1, 2, 3, 3, 4, 4, 4, 7, 7, 8, 9), *, note="", end
     return "\n".join(lines + ["#isochrone terminated"] * end)
 
 
+def basti(age=1000, mixture="Scaled solar"):
+    """Row i, from 1, has G = i and the Sun's surface."""
+    lines = [
+        "# Isochrone from from BaSTI-IAC database",
+        f"# {mixture} models & transformations  -  Toy",
+        f"#  Np = 2100   [M/H] = -0.080   Z = 0.01   Y = 0.26   Age (Myr) = {age:.3f}",
+        "#    M/Mo(ini)     M/Mo(fin)    log(L/Lo)  logTe        G",
+    ]
+    return "\n".join(lines + [f"{1 + i / 1e4} 1 0 3.7613 {i}" for i in range(1, 2101)])
+
+
 @pytest.fixture
 def save(tmp_path):
     def write(*texts):
@@ -68,7 +79,7 @@ def save(tmp_path):
 def test_bundled_grid_has_a_sun_and_low_mass_dwarfs():
     grid = read_grid()
     assert dict(grid.sizes) == {"feh": 11, "log_age": 57, "eep": 698}
-    assert passbands(grid)["G"].startswith("Gaia_G_DR2Rev")
+    assert passbands(grid)["G"].startswith("Gaia_G_EDR3")
     assert (grid.mass.diff("eep").fillna(0) >= 0).all()
     solar = grid.sel(feh=0, log_age=9.65).dropna("eep")
     # At the Sun's temperature, V is 4.81 once mass and gravity are scaled to its radius.
@@ -82,7 +93,7 @@ def test_bundled_grid_has_a_sun_and_low_mass_dwarfs():
 def test_bundled_grid_refuses_what_it_lacks():
     assert list(passbands(read_grid(bands=["V", "Gaia_G_DR2Rev"]))) == ["V", "Gaia_G_DR2Rev"]
     with pytest.raises(InputError, match="no band G"):
-        read_grid(bands={"G": "Gaia_G_EDR3"})
+        read_grid(bands={"G": "Gaia_G_MAW"})
     with pytest.raises(InputError, match=r"rotation=0\.4"):
         read_grid(rotation=0)
 
@@ -103,6 +114,7 @@ def test_the_choice_of_gaia_system_is_recorded_and_can_be_made(save):
         grid = read_grid(file, bands=bands)
         assert passbands(grid)["G"] == f"Gaia_G_{column}, Toy (Vega)"
         assert grid.G[0, 0, 0] == value
+    xr.testing.assert_equal(read_grid(file, gaia="DR2").G, grid.G)
 
 
 @pytest.mark.parametrize("kind", ["xztar", "zip", "gztar"])
@@ -153,7 +165,8 @@ def test_photometric_systems_are_merged(save):
         ([mist().replace("4.4", "NaN", 1)], "line 9, column log_g"),
         ([mist().replace("photometric system", "")], "synthetic photometry"),
         ([mist(), "<!DOCTYPE html><title>404</title>"], "1.iso.cmd: is a web page"),
-        ([""], "not a MIST or PARSEC"),
+        ([basti().rsplit("\n", 1)[0]], "has 2099 of the header's 2100"),
+        ([""], "not a MIST, PARSEC or BaSTI"),
     ],
 )
 def test_refusals_name_the_cause(save, texts, message):
@@ -184,15 +197,32 @@ def test_one_rotation_rate_can_be_chosen(save):
 
 def test_extinction_is_removed_on_request(save):
     grid = read_grid(save(mist(av=2.0)), extinction={"G": 0.8})
-    np.testing.assert_allclose([grid.V[0, 0, 0], grid.G[0, 0, 0]], [2 - 2.002, 5 - 1.6])
+    in_v = extinction_law(["V"])(2.0, 3.7)[0]
+    np.testing.assert_allclose([grid.V[0, 0, 0], grid.G[0, 0, 0]], [2 - in_v, 5 - 1.6])
 
 
-def test_extinction_ratios():
-    ratios = extinction_ratios(["Bessell_B", "G", "PS_g"], {"G": 0.8, "PS_g": 1.2})
-    assert ratios.tolist() == [1.326, 0.8, 1.2]
-    for bands, given in [(["PS_g"], None), (["G"], {"g": 1}), (["G"], {"G": np.nan})]:
-        with pytest.raises(InputError):
-            extinction_ratios(bands, given)
+def test_mists_theory_is_passed_over_beside_its_photometry(save, tmp_path):
+    folder = save(mist().replace("photometric system", ""), mist())
+    (tmp_path / "downloads").mkdir()
+    shutil.make_archive(tmp_path / "downloads/one", "zip", folder)
+    xr.testing.assert_identical(read_grid(tmp_path / "downloads"), read_grid(folder / "1.iso.cmd"))
+
+
+def test_parsec_2_and_cmds_k_band(save):
+    text = parsec().replace("Vmag G_BPmag", "Kmag G_BP_fSBmag G_BP_i00").replace(" 1\n", " 1 2\n")
+    grid = read_grid(save(text))
+    assert passbands(grid) == {"Ks": "K, Toy", "BP": "G_BP, Toy"}
+    assert grid.BP.max() == 1
+
+
+def test_basti_rows_land_on_the_primary_eeps(save):
+    grid = read_grid(save(basti(), basti(age=100)))
+    assert (grid.feh.item(), grid.log_age.values.tolist()) == (-0.08, [8, 9])
+    rows = grid.G.sel(log_age=9, eep=[1, 202, 454, 605, 631, 707, 808]).squeeze()
+    np.testing.assert_allclose(rows, [1, 100, 420, 1290, 1300, 1950, 2100])
+    np.testing.assert_allclose(grid.log_g, 4.438, atol=1e-3)
+    enhanced = read_grid(save(basti(mixture="Alpha enhanced")))
+    assert (enhanced.alpha, enhanced.feh.item()) == (0.4, pytest.approx(-0.38, abs=0.01))
 
 
 def test_parsec_phases_land_on_the_primary_eeps(save):
@@ -229,6 +259,24 @@ def test_genuine_mist_files(shared):
     new = read_grid(file, bands=["Roman_F062"], extinction={"Roman_F062": 0.9}).squeeze()
     assert (new.version, new.alpha, new.rotation, new.feh) == ("2.5", 0.2, 0, -1)
     assert new.Roman_F062.sel(eep=194) == pytest.approx(14.547271 - 0.9)
+    options = {"bands": ["Roman_F062"], "extinction": {"Roman_F062": 0.9}}
+    xr.testing.assert_equal(read_grid(folder / "mist_web_download.zip", **options).squeeze(), new)
+
+
+def test_genuine_basti_lines_up_with_mist(shared):
+    ours = read_grid(shared / "outside/isochrones/basti_gaia_dr3.isc").squeeze()
+    theirs = read_grid(bands=["G"]).sel(feh=0, log_age=8.5)
+    assert list(passbands(ours)) == ["G", "BP", "RP", "G_RVS"]
+    assert abs(ours.log_g - theirs.log_g).sel(eep=[454, 605, 707, 808]).max() < 0.5
+
+
+def test_recomputed_pan_starrs_magnitudes_agree_with_genuine_rows(shared):
+    bands, points = [band for band in BUNDLED_BANDS if "PS" in band], {"eep": slice(260, 600)}
+    genuine = read_grid(shared / "outside/isochrones/MIST_iso_5fd2532653c27.iso.cmd").squeeze()
+    ours = read_grid(bands=bands).sel(points).interp(feh=-1.35, log_age=10.0792)
+    for band in bands:
+        assert np.sqrt(((ours - genuine)[band] ** 2).mean()) < 0.03
+        assert abs((ours[band] - ours.PS_r - genuine[band] + genuine.PS_r).median()) < 0.005
 
 
 def test_genuine_parsec_lines_up_with_mist(shared):
@@ -241,10 +289,11 @@ def test_genuine_parsec_lines_up_with_mist(shared):
     assert young.mass.diff("eep").min() > 0
 
 
-def test_recomputed_magnitudes_agree_with_genuine_rows(shared):
+@pytest.mark.parametrize("gaia", ["DR2", "DR3"])
+def test_recomputed_magnitudes_agree_with_genuine_rows(shared, gaia):
     file = shared / "outside/isochrones/mist_v1.2_UBVRIplus_feh0.10_age9.30_rows.csv"
     rows = pd.read_csv(file).query("EEP <= 808")
-    grid = read_grid().sel(log_age=9.3, eep=rows["EEP"].to_numpy())
+    grid = read_grid(gaia=gaia).sel(log_age=9.3, eep=rows["EEP"].to_numpy())
     for band, origin in passbands(grid).items():
         error = grid[band].interp(feh=0.1).values - rows[origin.split(",")[0]]
         assert np.sqrt(np.mean(error**2)) < 0.025

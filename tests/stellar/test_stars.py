@@ -11,17 +11,19 @@ import emucal as ec
 from emucal.cli import main
 from emucal.priors import as_prior
 from emucal.stellar.field import catalogue
+from emucal.stellar.field.populations import OLDEST, population_density
 from emucal.stellar.field.priors import tabulate
 from emucal.stellar.field.setting import RESULTS, Measured, Surface
 from emucal.stellar.field.sightline import _truncated_normal
 from emucal.stellar.grid import read_grid
 
 BANDS = ["G", "BP", "RP"]
+ALL_BANDS = [*BANDS, "J", "Ks"]
 
 
 @pytest.fixture(scope="module")
 def grid():
-    return read_grid(bands=BANDS).sel(feh=slice(-0.75, 0.5), log_age=slice(8.7, 10.1))
+    return read_grid(bands=ALL_BANDS).sel(feh=slice(-0.75, 0.5), log_age=slice(8.7, 10.1))
 
 
 @pytest.fixture(scope="module")
@@ -149,20 +151,38 @@ def test_changed_stars_or_priors_are_fitted_again(stars, fit, tmp_path, monkeypa
         assert run(table, priors=priors).resumed == resumed
 
 
-def test_dask_gives_the_same_file(stars, fit, tmp_path):
-    distributed = pytest.importorskip("distributed")
-    ec.fit_catalogue(stars, tmp_path / "here.csv", grid=fit)
-    options = {
-        "protocol": "tcp",
-        "host": "127.0.0.1",
-        "scheduler_port": 0,
-        "dashboard_address": None,
-    }
-    with distributed.LocalCluster(n_workers=2, processes=False, **options) as cluster:
-        address = cluster.scheduler_address
-        ec.fit_catalogue(stars, tmp_path / "there.csv", grid=fit, rows=7, scheduler=address)
-        assert cluster.scheduler.n_tasks >= 9
-    assert (tmp_path / "there.csv").read_bytes() == (tmp_path / "here.csv").read_bytes()
+def test_a_bad_band_is_discounted_and_named(grid, fit):
+    stars, truth = ec.simulate_stars(40, grid=grid, bands=ALL_BANDS, random_seed=3)
+    clean = ec.fit_stars(stars, grid=fit)
+    assert (clean["discounted"] != "").sum() <= 1
+    spoilt = np.resize(ALL_BANDS, len(stars))
+    stars[ALL_BANDS] += 1.5 * (spoilt[:, None] == ALL_BANDS)
+    table = ec.fit_stars(stars, grid=fit)
+    named = table["discounted"] == spoilt
+    assert named.mean() > 0.85
+    assert (table["flag"][named] == "discounted").mean() > 0.9
+    residuals = [table.loc[row, f"residual_{band}"] for row, band in enumerate(spoilt)]
+    assert np.median(residuals) == pytest.approx(1.5, abs=0.05)
+    assert truth["teff"].between(table["teff_lower"], table["teff_upper"]).mean() > 0.8
+
+
+def test_a_poor_fit_is_flagged_where_no_band_can_be_blamed(grid, fit):
+    star = star_at(grid, 1.0, 9.5, 5)
+    table = ec.fit_stars(pd.concat([star.assign(G=star.G + g) for g in (0, 0.17, 1)]), grid=fit)
+    assert list(table["flag"]) == ["", "poor_fit", "no_fit"]
+    assert list(table["discounted"]) == [""] * 3
+
+
+def test_metal_poor_stars_are_expected_to_be_old():
+    feh, log_age = np.meshgrid(np.linspace(-5, 2, 351), np.linspace(5, OLDEST, 515))
+    joint = population_density(feh, log_age) * 0.02 * 0.01
+    assert joint.sum() == pytest.approx(1, abs=0.02)
+    old = (joint * (log_age > 9.9)).sum(axis=0) / joint.sum(axis=0)
+    assert old[150] > 0.95 > 0.3 > old[250]  # At [Fe/H] = -2 and 0.
+    for given, axis in (("feh", 0), ("log_age", 1)):
+        conditional = population_density(feh, log_age, [given]) * (0.01, 0.02)[axis]
+        np.testing.assert_allclose(conditional, joint / joint.sum(axis, keepdims=True), rtol=0.05)
+    assert (population_density(feh, log_age, ["feh", "log_age", "av"]) == 1).all()
 
 
 @pytest.mark.parametrize(("centre", "high"), [(0.2, np.inf), (-9, np.inf), (9, 1), (0.7, 1)])

@@ -1,21 +1,35 @@
 """The command for catalogues of field stars."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from emucal.cli.app import Ignore, Output, Priors, app, check_output, names, pairs
+from emucal.cli.app import (
+    DryRun,
+    Ignore,
+    Output,
+    Priors,
+    Rename,
+    app,
+    check_output,
+    names,
+    pairs,
+    renames,
+    stop_if,
+)
 from emucal.cli.stellar import (
     Alpha,
     Deredden,
+    Enhancement,
     Extinction,
+    Gaia,
     Grid,
     Photometry,
     Rotation,
+    Scheduler,
     chosen_grid,
     ratios,
-    show_used,
 )
 
 
@@ -29,37 +43,47 @@ def stars(
     deredden: Deredden = False,
     prior: Priors = None,
     ignore: Ignore = None,
+    rename: Rename = None,
+    gaia: Gaia = None,
     extinction: Extinction = None,
+    enhancement: Enhancement = None,
     discrepancy: Annotated[bool, Option(help="Allow for the models' own faults.")] = True,
-    scheduler: Annotated[str | None, Option(help="A Dask scheduler's address.")] = None,
+    scheduler: Scheduler = None,
     chunk: Annotated[int, Option(min=1, max=100_000, help="Stars saved at a time.")] = 2000,
     seed: Annotated[int, Option(min=0)] = 0,
+    dry_run: DryRun = False,
 ) -> None:
     """Infer each star's age, mass, [Fe/H], distance, extinction, Teff and log g.
 
     After an interruption, the same command resumes.
     """
-    check_output(output, photometry, grid)
+    check_output(output, photometry, grid, kind="table")
     from emucal.stellar.field.catalogue import fit_catalogue
     from emucal.stellar.field.fit import FLAGS
+    from emucal.stellar.reading import read_field
 
+    source = chosen_grid(grid, rotation, alpha, deredden, ratios(extinction))
+    columns: dict[str, Any] = {
+        "ignore": names(ignore),
+        "rename": renames(rename),
+        "gaia": gaia,
+        "rows": chunk,
+    }
+    priors = pairs(prior, "--prior")
+    read_field(photometry, source, **columns)
+    stop_if(dry_run)
     tally = fit_catalogue(
         photometry,
         output,
-        grid=chosen_grid(grid, rotation, alpha, deredden, ratios(extinction)),
-        priors=pairs(prior, "--prior"),
-        ignore=names(ignore),
+        grid=source,
+        **columns,
+        priors=priors,
         extinction=ratios(extinction),
+        enhancement=enhancement,
         discrepancy=discrepancy,
         scheduler=scheduler,
-        rows=chunk,
         random_seed=seed,
     )
-    show_used(tally.columns, tally.passbands)
-    used = [name for name in tally.columns if name != "id"]
-    bare = [k for k in used if not k.endswith(("_sd", "_hip")) and f"{k}_sd" not in used]
-    if bare:
-        typer.echo(f"Assumed typical errors for {', '.join(bare)}")
     for flag, count in tally.flags.items():
         typer.echo(f"warning: {count:,} flagged {flag}: {FLAGS[flag]}", err=True)
     resumed = f" ({tally.resumed:,} from the interrupted run)" if tally.resumed else ""

@@ -4,17 +4,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from emucal.cli.app import names, pairs
 from emucal.errors import InputError
 
 Photometry = Annotated[Path, Argument(help="A table with one row a star.")]
-Grid = Annotated[Path | None, Option(help="MIST or PARSEC files, or their emulator.")]
-Extinction = Annotated[list[str] | None, Option(help="A_band/A_V, such as G=0.8.")]
+Grid = Annotated[Path | None, Option(help="MIST, PARSEC or BaSTI files, or their emulator.")]
+Extinction = Annotated[list[str] | None, Option(help="A constant A_band/A_V, such as G=0.8.")]
 Rotation = Annotated[float | None, Option(help="Read only the grid's files of this rotation.")]
 Alpha = Annotated[float | None, Option(help="Read only the grid's files of this [alpha/Fe].")]
+Gaia = Annotated[str | None, Option(help="DR3 or DR2; by default DR3 unless the table shows DR2.")]
+Enhancement = Annotated[
+    float | None, Option(help="[alpha/Fe] of old, metal-poor stars; 0.4 on a scaled-solar grid.")
+]
+Scheduler = Annotated[str | None, Option(help="A Dask scheduler's address.")]
 Deredden = Annotated[
     bool, Option("--deredden-grid", help="Remove an extinction that the grid's files include.")
 ]
@@ -35,22 +39,15 @@ def chosen_grid(
     deredden: bool,
     extinction: Mapping[str, float],
 ) -> Any:
-    """The isochrones that the options ask for, or the path of their saved emulator."""
-    from emucal.stellar.grid import read_grid
+    """The isochrones that the options ask for, or their saved emulator. Nothing is read yet."""
+    from emucal.stellar.reading import GridSource
 
     if path is None or path.suffix != ".nc":
         removed = extinction if deredden else None
-        return read_grid(path, rotation=rotation, alpha=alpha, extinction=removed)
+        return GridSource(path, {"rotation": rotation, "alpha": alpha, "extinction": removed})
     if rotation is not None or alpha is not None or deredden:
         raise InputError(
             f"{path}: is a fitted emulator; --rotation, --alpha and --deredden-grid "
             "apply to isochrone files"
         )
-    return path
-
-
-def show_used(columns: Mapping[str, str], passbands: Mapping[str, str]) -> None:
-    used = (k if k == v else f"{v} as {k}" for k, v in columns.items() if k != "id")
-    typer.echo(f"Used {', '.join(used)}")
-    for band, origin in passbands.items():
-        typer.echo(f"  {band}: {origin}")
+    return GridSource(path)

@@ -1,4 +1,4 @@
-"""Grids of isochrones on (feh, log_age, eep): the bundled extract, or MIST's and PARSEC's files."""
+"""Grids of isochrones on (feh, log_age, eep): the bundled extract, or a group's own files."""
 
 import json
 import math
@@ -12,16 +12,24 @@ import pandas as pd
 import xarray as xr
 
 from emucal.errors import InputError
-from emucal.stellar import mist, parsec
-from emucal.stellar.bands import COLUMNS, Bands, extinction_ratios, match_bands
+from emucal.stellar import basti, mist, parsec
+from emucal.stellar.bands import COLUMNS, Bands, checked_release, extinction_law, match_bands
 from emucal.stellar.grid_files import text_tables
 
 BUNDLED = Path(__file__).with_name("mist_v1.2.nc")
 DIMS = ("feh", "log_age", "eep")
 STRUCTURE = ("mass", "log_teff", "log_g")
+# The bundled grid gives the first of these unless it is asked for others, and holds them all.
+USUAL_BANDS = tuple(COLUMNS)
+BUNDLED_BANDS = (
+    *USUAL_BANDS,
+    *(f"PS_{letter}" for letter in "grizy"),
+    *(f"SDSS_{letter}" for letter in "ugriz"),
+    *(f"WISE_W{number}" for number in "1234"),
+)
 MAX_VALUES = 500_000_000
 
-_FORMATS = {"MIST": mist, "PARSEC": parsec}
+_FORMATS = {"MIST": mist, "PARSEC": parsec, "BaSTI": basti}
 _MIXES = {
     "source": "sources",
     "version": "versions",
@@ -37,22 +45,26 @@ def read_grid(
     rotation: float | None = None,
     alpha: float | None = None,
     extinction: Mapping[str, float] | None = None,
+    gaia: str | None = None,
 ) -> xr.Dataset:
     """Read isochrones, up to the first thermal pulse (EEP 808).
 
     Parameters
     ----------
     path : path, optional
-        A MIST photometry file or PARSEC CMD table, or a folder or archive of them.
-        The default is the bundled MIST 1.2 extract.
+        A MIST photometry file, PARSEC CMD table or BaSTI isochrone, or a folder or archive of
+        them. The default is the bundled MIST 1.2 extract.
     bands : sequence or mapping of str, optional
         Short names (``"V"``), the file's own (``"PS_g"``), or a name for each column
-        (``{"G": "Gaia_G_DR2Rev"}``). The default is every band, with the newest Gaia system.
+        (``{"G": "Gaia_G_DR2Rev"}``). The default is every band of the files, or the bundled
+        grid's ``USUAL_BANDS``.
     rotation, alpha : float, optional
         Read only the files with this rotation rate or [alpha/Fe], where ``path`` has several.
     extinction : mapping, optional
-        A_band/A_V, with which to remove an extinction that was applied to the files.
-        Without it such files are refused.
+        Remove an extinction that was applied to the files, which are otherwise refused.
+        ``{}`` uses the tabulated extinction; give A_band/A_V for any band that it lacks.
+    gaia : {"DR3", "DR2"}, optional
+        The release whose passbands ``G``, ``BP`` and ``RP`` mean, where there is a choice.
 
     Returns
     -------
@@ -62,14 +74,18 @@ def read_grid(
         Attributes: ``source``, ``version``, ``rotation``, ``alpha``; see also :func:`passbands`.
     """
     chosen = {k: v for k, v in {"rotation": rotation, "alpha": alpha}.items() if v is not None}
+    gaia = checked_release(gaia)
     if path is None:
-        return _read_bundled(bands, chosen)
-    tables, columns, skipped = [], set(), set()
+        return _read_bundled(USUAL_BANDS if bands is None else bands, chosen, gaia)
+    tables, columns, skipped, theory = [], set(), set(), ""
     # Each fact, and the file that first gave it.
     physics: dict[str, tuple[Any, str]] = {}
     origins: dict[str, tuple[Any, str]] = {}
     for text in text_tables(Path(path)):
         reader = _FORMATS[text.source]
+        if reader is mist and mist.is_theory(text):
+            theory = text.name
+            continue
         header = {"source": text.source, **reader.read_header(text)}
         if any(header[key] != value for key, value in chosen.items()):
             skipped.add(_describe({key: header[key] for key in chosen}))
@@ -81,20 +97,22 @@ def read_grid(
         points = reader.read_points(text)
         offered = points.columns.drop([*DIMS, *STRUCTURE])
         columns.update(offered)
-        found = {name: c for name, c in match_bands(bands, offered).items() if c is not None}
+        found = {name: c for name, c in match_bands(bands, offered, gaia).items() if c}
         for name, column in found.items():
             origin = f"{column}, {header['system']}"
             _agree(origins, name, origin, text.name, f"passbands for {name}; keep one")
         magnitudes = points[list(found.values())].set_axis(list(found), axis=1)
         if header["av"]:
-            magnitudes -= _applied_extinction(text.name, header["av"], list(found), extinction)
+            magnitudes -= _applied_extinction(text.name, header["av"], points, found, extinction)
         # Ages and metallicities are printed with rounding noise; adding zero mends -0.0.
         place = points[list(DIMS)].round(4) + 0.0
         tables.append((text.name, pd.concat([place, points[list(STRUCTURE)], magnitudes], axis=1)))
     if skipped and not tables:
         raise InputError(f"{path}: has {' and '.join(sorted(skipped))}, not {_describe(chosen)}")
+    if theory and not tables:
+        raise InputError(f"{theory}: has no magnitudes; get MIST's synthetic photometry")
     if not tables:
-        raise InputError(f"{path}: holds no MIST or PARSEC isochrone file")
+        raise InputError(f"{path}: holds no MIST, PARSEC or BaSTI isochrone file")
     names = _check_bands(str(path), bands, origins, columns)
     grid = _assemble(str(path), tables, [*STRUCTURE, *names])
     grid.attrs = {key: value for key, (value, _) in physics.items()}
@@ -103,26 +121,22 @@ def read_grid(
 
 def passbands(grid: xr.Dataset) -> dict[str, str]:
     """The grid's bands, each with the column and photometric system that it came from."""
-    return {k: v for k, v in json.loads(grid.attrs["passbands"]).items() if k in grid.data_vars}
+    origins = json.loads(grid.attrs.get("passbands", "{}"))
+    return {k: v for k, v in origins.items() if k in grid.data_vars}
 
 
-def _read_bundled(bands: Bands, chosen: dict[str, float]) -> xr.Dataset:
+def _read_bundled(bands: Bands, chosen: dict[str, float], gaia: str | None) -> xr.Dataset:
     where = "the bundled grid"
     with xr.open_dataset(BUNDLED, engine="h5netcdf") as stored:
         attrs = {"alpha": 0.0, **stored.attrs, "rotation": float(stored.attrs["rotation"])}
         if (held := {key: attrs[key] for key in chosen}) != chosen:
             raise InputError(f"{where}: has {_describe(held)}, not {_describe(chosen)}")
-        gaia = attrs.pop("gaia_system")
-        stored_as = {
-            next((c for c in COLUMNS[name] if c.endswith(gaia)), COLUMNS[name][0]): name
-            for name in stored.data_vars
-            if name not in STRUCTURE
-        }
-        found = {name: c for name, c in match_bands(bands, stored_as).items() if c is not None}
-        _check_bands(where, bands, found, stored_as.values())
-        magnitudes = {name: stored[stored_as[column]] for name, column in found.items()}
+        offered = [str(name) for name in stored.data_vars if name not in STRUCTURE]
+        found = {name: c for name, c in match_bands(bands, offered, gaia).items() if c}
+        _check_bands(where, bands, found, BUNDLED_BANDS)
+        origins = {name: f"{c}, {stored[c].attrs['system']}" for name, c in found.items()}
+        magnitudes = {name: stored[column].drop_attrs() for name, column in found.items()}
         grid = stored[list(STRUCTURE)].assign(magnitudes).astype(float).drop_encoding().load()
-    origins = {name: f"{column}, UBVRIplus (recomputed)" for name, column in found.items()}
     grid.attrs = {**attrs, "passbands": json.dumps(origins)}
     return grid
 
@@ -150,15 +164,19 @@ def _check_bands(
 
 
 def _applied_extinction(
-    file: str, av: float, names: list[str], ratios: Mapping[str, float] | None
+    file: str,
+    av: float,
+    points: pd.DataFrame,
+    columns: Mapping[str, str],
+    ratios: Mapping[str, float] | None,
 ) -> np.ndarray:
-    # It was applied star by star, so one ratio for each band undoes it only roughly.
     if ratios is None:
         raise InputError(
             f"{file}: its magnitudes include an extinction of Av = {av:g}; download it with "
             "Av = 0, or remove it approximately with --deredden-grid or extinction="
         )
-    return av * extinction_ratios(names, {k: v for k, v in ratios.items() if k in names})
+    given = {band: ratio for band, ratio in ratios.items() if band in columns}
+    return extinction_law(list(columns), given, columns)(av, points["log_teff"].to_numpy()).T
 
 
 def _assemble(where: str, tables: list[tuple[str, pd.DataFrame]], names: list[str]) -> xr.Dataset:

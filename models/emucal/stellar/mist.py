@@ -14,6 +14,11 @@ STRUCTURE = {"EEP": "eep", "initial_mass": "mass", "log_Teff": "log_teff", "log_
 _NUMBER = r"([-+]?\d+\.?\d*(?:[eE][-+]?\d+)?)"
 
 
+def is_theory(text: TextTable) -> bool:
+    """Whether this is the file without magnitudes, which MIST's form sends beside the others."""
+    return not any("photometric system" in line for line in text.lines[:50])
+
+
 def read_header(text: TextTable) -> dict[str, Any]:
     """The version, rotation, alpha enhancement, photometric system and applied A_V."""
     comments = text.comments
@@ -23,7 +28,7 @@ def read_header(text: TextTable) -> dict[str, Any]:
             raise InputError(f"{text.name}: the header does not give {what}")
         return found.groups()
 
-    (system,) = find("a photometric system; get MIST's synthetic photometry", r"system\s*=(.*)")
+    (system,) = find("a photometric system", r"system\s*=(.*)")
     alpha, rotation = find("[a/Fe] and v/vcrit", rf"v/vcrit\s*#.*\s{_NUMBER}[ \t]+{_NUMBER}\s*\n")
     return {
         "version": find("a version", r"version number\s*=\s*(\S+)")[0],

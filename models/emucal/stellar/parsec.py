@@ -42,7 +42,12 @@ def read_points(text: TextTable) -> pd.DataFrame:
     """One row a point: feh, log_age, eep, mass, log_teff, log_g, then the magnitudes."""
     required = ["MH", "logAge", "label", "logL", *STRUCTURE]
     table = text.numbers("Zini", required)
-    bands = {c: c.removesuffix("mag") for c in table if c.endswith("mag") and c != "mbolmag"}
+    # PARSEC 2.0 marks with _fSB the magnitudes of a star that is not distorted by its rotation.
+    bands = {
+        label: label.removesuffix("mag").removesuffix("_fSB")
+        for label in table
+        if label.endswith("mag") and not label.startswith("mbol")
+    }
     table = table[~(table["label"] >= len(PHASE_OF_LABEL))][[*required, *bands]].pipe(text.finite)
     if table.empty or (table["label"] < 0).any():
         raise InputError(f"{text.name}, column label: expected phases from 0 to 7")

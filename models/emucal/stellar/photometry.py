@@ -1,31 +1,22 @@
 """Read the measurements of stars: magnitudes, colours, parallaxes and spectroscopy."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from emucal.errors import InputError
+from emucal.stellar.columns import Layout, find_layout, is_placeholder, upper_limits
+from emucal.stellar.distance import POGSON
 from emucal.tables import Table, iter_tables, read_table
 from emucal.tables.sources import Source
-from emucal.tables.table import Names, as_names, listed, quoted
+from emucal.tables.table import as_names, quoted
 
 # Gaia saturates: brighter than the first number, each magnitude adds the second to the error.
 SATURATION = {"G": (6.0, 0.01), "BP": (4.3, 0.4), "RP": (3.0, 0.4)}
-# The names that the Gaia and 2MASS archives, and VizieR, give to the same things.
-ALIASES = {
-    **{band: (f"phot_{band.lower()}_mean_mag",) for band in ("G", "BP", "RP")},
-    **{band: (f"{band.lower()}_m",) for band in ("J", "H")},
-    "Ks": ("ks_m", "k_m", "Kmag"),
-    "parallax": ("plx",),
-    "log_g": ("logg",),
-    "feh": ("fe_h", "[Fe/H]"),
-    "membership": ("pmem", "proba", "member"),
-}
-ERRORS = ("{}_sd", "{}_error", "{}_err", "e_{}", "{}sigcom", "{}_sigcom")
-IDENTIFIERS = ("source_id", "id", "star", "designation", "hip", "hd", "name")
 # What else a row may give, and the values that make sense.
 EXTRAS = {
     "parallax": (-99.0, 1e6),
@@ -34,10 +25,13 @@ EXTRAS = {
     "feh": (-8.0, 2.0),
     "membership": (0.0, 1.0),
 }
-# These names mean Sloan's bands as a rule, unless one of their companions is in lower case too.
-SLOAN = {"u": ("v",), "g": ("bp", "rp", "bp_rp"), "r": ("v",), "i": ("v",)}
-# Catalogues write numbers such as 99.99 or -999 where they have no magnitude.
-NO_MAGNITUDE = 40
+# The columns are understood from at least this many rows, however small the chunks are.
+HEAD_ROWS = 2000
+# An error of -9.9 or -99 marks a measurement that is not to be used, as in BASE-9's files.
+WITHDRAWN = -9
+# Rows of one name are one star, if their magnitudes usually agree to within this.
+SAME_STAR = 0.3
+MISSING = ("nan", "null", "na", "n/a", "none", "--", "---", "-", "...", "indef")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +45,7 @@ class Photometry:
     bands: list[str]
     names: list[str]  # such as V, B_V and U_B
     matrix: np.ndarray  # (k, b)
-    columns: dict[str, str]  # the table's column for each name, extra, "<name>_sd" and "id"
+    layout: Layout
     values: np.ndarray  # (n, k)
     sd: np.ndarray  # (n, k)
     extras: np.ndarray  # (n, len(EXTRAS), 2); see extra
@@ -61,6 +55,11 @@ class Photometry:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """The table's column for each name, extra, ``"<name>_sd"`` and ``"id"``."""
+        return {meaning: column.name for meaning, column in self.layout.used.items()}
+
     def extra(self, name: str) -> np.ndarray:
         """(2, n): the values of one of ``EXTRAS``, and their sds. Parallaxes are in mas."""
         return self.extras[:, list(EXTRAS).index(name)].T
@@ -68,6 +67,29 @@ class Photometry:
     def subset(self, rows: Any) -> "Photometry":
         by_star = ("values", "sd", "extras", "identifier", "problem")
         return replace(self, **{name: getattr(self, name)[rows] for name in by_star})
+
+    def merged(self) -> tuple["Photometry", np.ndarray]:
+        """The stars, each with the medians of its rows, and the (n,) number of each row's star.
+
+        Compilations such as WEBDA give a row for each source that measured a star. A name that
+        is shared by unlike stars, such as their cluster's, merges nothing.
+        """
+        alone = np.arange(len(self))
+        star = pd.factorize(np.where(self.identifier == "", alone, self.identifier))[0]
+        by_star = pd.DataFrame(self.values).groupby(star)
+        spread = (by_star.max() - by_star.min()).where(by_star.count() > 1).max(axis=1).dropna()
+        if spread.empty or spread.median() > SAME_STAR:
+            return self, alone
+
+        def medians(array: np.ndarray) -> np.ndarray:
+            found = pd.DataFrame(array.reshape(len(self), -1)).groupby(star).median()
+            return found.to_numpy().reshape(-1, *array.shape[1:])
+
+        first = self.subset(np.unique(star, return_index=True)[1])
+        parts: dict[str, Any] = {
+            name: medians(getattr(self, name)) for name in ("values", "sd", "extras")
+        }
+        return replace(first, **parts), star
 
     @property
     def saturation(self) -> np.ndarray:
@@ -77,7 +99,12 @@ class Photometry:
 
 
 def read_photometry(
-    source: Source, bands: Sequence[str], *, ignore: str | Sequence[str] = ()
+    source: Source,
+    bands: Sequence[str],
+    *,
+    ignore: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    unwanted: Collection[str] = (),
 ) -> Photometry:
     """Read a table of stars. A row that cannot be used gets a ``problem``, and only NaN.
 
@@ -85,117 +112,86 @@ def read_photometry(
     ----------
     source : path, DataFrame or other table
     bands : sequence of str
-        The bands that the isochrones have. Columns of anything else are left alone.
+        The bands that the isochrones have. Columns of anything else are passed over.
     ignore : sequence of str
-        Columns to leave alone too.
+        Columns to pass over too.
+    rename : dict, optional
+        The name under which to read a column, such as ``{"mag1": "V", "Teff": "teff"}``.
+    unwanted : collection of str
+        Those of ``EXTRAS`` that the fit has no use for.
     """
-    return _interpret(read_table(source), bands, as_names(ignore), EXTRAS)
+    table = read_table(source)
+    layout = find_layout(table, bands, ignore=as_names(ignore), rename=rename, unwanted=unwanted)
+    return _read_rows(table, layout, bands)
 
 
 def iter_photometry(
-    source: Source, bands: Sequence[str], *, ignore: str | Sequence[str] = (), rows: int
+    source: Source,
+    bands: Sequence[str],
+    *,
+    ignore: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    rows: int,
 ) -> Iterator[Photometry]:
     """As :func:`read_photometry`, for field stars: in chunks of ``rows``, without membership."""
-    for table in iter_tables(source, rows=rows, lenient=True):
-        yield _interpret(table, bands, as_names(ignore), EXTRAS.keys() - {"membership"})
+    if rows < 1:
+        raise InputError(f"rows must be at least 1, got {rows}")
+    tables = iter_tables(source, rows=rows * -(-HEAD_ROWS // rows), lenient=True)
+    if (first := next(tables, None)) is None:
+        return
+    head = next(first.chunks(HEAD_ROWS))
+    layout = find_layout(
+        head, bands, ignore=as_names(ignore), rename=rename, unwanted=["membership"]
+    )
+    for table in chain([first], tables):
+        yield from (_read_rows(chunk, layout, bands) for chunk in table.chunks(rows))
 
 
-def _interpret(
-    table: Table, bands: Sequence[str], ignore: list[str], wanted: Collection[str]
-) -> Photometry:
-    ignored = table.require(ignore)
-    # Beside a longitude l, b is the Galactic latitude.
-    if "l" in table.columns:
-        ignored.append("b")
-    offered = Names(column for column in table.columns if column not in ignored)
-    terms, columns = _quantities(table, offered, bands)
+def _read_rows(table: Table, layout: Layout, bands: Sequence[str]) -> Photometry:
     problem = np.full(len(table), "", dtype=object)
 
-    def read(column: str | None, low: float = -np.inf, high: float = np.inf) -> np.ndarray:
-        if column is None:
+    def read(meaning: str, low: float = -np.inf, high: float = np.inf) -> np.ndarray:
+        if meaning not in layout.used:
             return np.full(len(table), np.nan)
+        column, scale, _ = layout.used[meaning]
         values, bad = table.lenient(column)
+        values *= scale
         wrong = np.flatnonzero(bad | (values < low) | (values > high)).tolist()
         for row, cell in zip(wrong, table.text(column)[wrong] if len(wrong) else (), strict=True):
-            if cell.casefold() not in ("nan", "null", "na", "n/a", "none", "--", "-"):
+            if cell.casefold() not in MISSING:
                 problem[row] = f"{table.place(row, column)}: cannot use {quoted(cell)}"
         return values
 
-    def error_column(name: str) -> str | None:
-        stems = (columns.get(name, name), name)
-        found = _first(offered, [form.format(stem) for stem in stems for form in ERRORS])
-        return columns.setdefault(f"{name}_sd", found) if found else None
-
     def magnitude(name: str) -> tuple[np.ndarray, np.ndarray]:
-        values = read(columns[name])
-        values[np.abs(values) > NO_MAGNITUDE] = np.nan
-        flux = offered.find(f"phot_{name.lower()}_mean_flux_over_error")
-        if (column := error_column(name)) is None and flux:
-            columns[f"{name}_sd"] = flux
-            return values, 2.5 / np.log(10) / read(flux, 1e-9).clip(min=1e-9)
-        sd = read(column)
-        if column and column.endswith("sigcom"):
-            values[np.isnan(sd)] = np.nan  # 2MASS gives upper limits without an error.
+        values, sd = read(name), read(f"{name}_sd")
+        if f"{name}_flux_over_error" in layout.used:
+            sd = POGSON / read(f"{name}_flux_over_error", 1e-9).clip(min=1e-9)
+        elif f"{name}_flux" in layout.used:
+            sd = POGSON * read(f"{name}_flux_sd") / read(f"{name}_flux", 1e-9).clip(min=1e-9)
+        absent = is_placeholder(values, colour=len(layout.terms[name]) == 2) | (sd <= WITHDRAWN)
+        values[absent | upper_limits(table, layout, name, sd)] = np.nan
         for row in np.flatnonzero((sd < 0) & np.isfinite(values)).tolist():
-            problem[row] = f"{table.place(row, column)}: an error cannot be negative"
+            column = layout.used.get(f"{name}_sd") or layout.used[f"{name}_flux_sd"]
+            problem[row] = f"{table.place(row, column.name)}: an error cannot be negative"
         return values, sd
 
-    values, sd = np.transpose([magnitude(name) for name in terms], (1, 2, 0))
-    extras = np.full((len(table), len(EXTRAS), 2), np.nan)
-    for k, (name, limits) in enumerate(EXTRAS.items()):
-        if name in wanted and (column := _first(offered, [name, *ALIASES.get(name, ())])):
-            columns[name] = column
-            extras[:, k] = np.column_stack([read(column, *limits), read(error_column(name), 1e-12)])
-    if older := offered.find("parallax_hip"):
-        columns["parallax_hip"], absent = older, np.isnan(extras[:, 0, 0])
-        error = _first(offered, ["parallax_error_hip", "parallax_hip_error", "parallax_hip_sd"])
-        extras[absent, 0] = np.column_stack([read(older), read(error, 1e-12)])[absent]
+    def extra(name: str, limits: tuple[float, float]) -> np.ndarray:
+        return np.column_stack([read(name, *limits), read(f"{name}_sd", 1e-12)])
+
+    values, sd = np.transpose([magnitude(name) for name in layout.terms], (1, 2, 0))
+    extras = np.stack([extra(*pair) for pair in EXTRAS.items()], axis=1)
+    absent = np.isnan(extras[:, 0, 0])
+    extras[absent, 0] = extra("parallax_hip", EXTRAS["parallax"])[absent]
     identifier = np.full(len(table), "", dtype=object)
-    if column := _first(offered, IDENTIFIERS):
-        columns["id"], identifier = column, table.text(column)
+    if "id" in layout.used:
+        identifier = table.text(layout.used["id"].name)
     for row in np.flatnonzero(np.isnan(values).all(axis=1) & (problem == "")).tolist():
         problem[row] = f"{table.place(row)}: has no photometry"
     for array in (values, sd, extras):
         array[problem != ""] = np.nan
-    matrix = np.array(list(terms.values()))
-    used = matrix.any(axis=0)
-    names = [band for band, kept in zip(bands, used, strict=True) if kept]
+    used = [band for band in bands if any(band in term for term in layout.terms.values())]
+    signs = [dict(zip(term, (1.0, -1.0), strict=False)) for term in layout.terms.values()]
+    matrix = np.array([[own.get(band, 0.0) for band in used] for own in signs])
     return Photometry(
-        names, list(terms), matrix[:, used], columns, values, sd, extras, identifier, problem
+        used, list(layout.terms), matrix, layout, values, sd, extras, identifier, problem
     )
-
-
-def _first(offered: Names, spellings: Sequence[str]) -> str | None:
-    return next(filter(None, map(offered.find, spellings)), None)
-
-
-def _quantities(
-    table: Table, offered: Names, bands: Sequence[str]
-) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """Each magnitude and colour in the table: its sum over ``bands``, and its column."""
-    unit = dict(zip(bands, np.eye(len(bands)), strict=True))
-    wanted = [(b, unit[b], [b, f"{b}mag", f"{b}_mag", *ALIASES.get(b, ())]) for b in bands]
-    wanted += [(f"{a}_{b}", unit[a] - unit[b], [f"{a}_{b}"]) for a, b in permutations(bands, 2)]
-    exact = {spelling for _, _, spellings in wanted for spelling in spellings}
-    terms: dict[str, np.ndarray] = {}
-    columns: dict[str, str] = {}
-    for name, term, spellings in wanted:
-        column = _first(offered, spellings)
-        if column is None or (column in exact and column not in spellings):
-            continue
-        # A colour beside both of its magnitudes is the same measurement again.
-        if np.linalg.matrix_rank([*terms.values(), term]) == len(terms):
-            continue
-        companions = SLOAN.get(column.removesuffix("mag").rstrip("_"))
-        if column not in exact and companions and not offered.index.keys() & set(companions):
-            raise InputError(
-                f"{table.where}: the column {quoted(column)} may be a Sloan band; "
-                f"rename it to {name} if it is that, or else ignore it"
-            )
-        terms[name], columns[name] = term, column
-    if not terms:
-        raise InputError(
-            f"{table.where}: has no magnitude or colour in the grid's bands ({', '.join(bands)}); "
-            f"its columns are {listed(table.columns)}"
-        )
-    return terms, columns

@@ -7,6 +7,7 @@ import numpy as np
 
 from emucal.errors import InputError
 from emucal.priors import Prior, as_prior
+from emucal.stellar.alpha import smooth_step
 from emucal.stellar.bands import short_name
 
 PARAMETERS = ("log_age", "feh", "distance_modulus", "av")
@@ -15,7 +16,7 @@ PARAMETERS = ("log_age", "feh", "distance_modulus", "av")
 LIGHTEST, BREAK, SLOPES = 0.1, 0.5, (1.3, 2.3)
 
 # The sd, in magnitudes, of a band's zero point in the models. The ultraviolet is the worst.
-ZERO_POINT, ZERO_POINTS = 0.02, {"U": 0.06, "B": 0.03}
+ZERO_POINT, ZERO_POINTS = 0.02, {"U": 0.06, "SDSS_u": 0.06, "B": 0.03, "SDSS_g": 0.03, "PS_g": 0.03}
 # The scatter of real stars about the models in each band, and what cool dwarfs add to it.
 SCATTER, DWARF_SCATTER = 0.01, 0.15
 # Model colours start to fail below the first mass, and have failed in full at the second.
@@ -101,9 +102,7 @@ def zero_point_sds(bands: Sequence[str]) -> np.ndarray:
 
 def dwarf_share(log_mass: np.ndarray) -> np.ndarray:
     """How far the models' colours have failed: from 0 for the Sun, smoothly to 1 for M dwarfs."""
-    start, end = np.log10(DWARF_MASSES)
-    share = np.clip((log_mass - start) / (end - start), 0, 1)
-    return share**2 * (3 - 2 * share)
+    return smooth_step(log_mass, *np.log10(DWARF_MASSES))
 
 
 def intrinsic_scatter(log_mass: np.ndarray) -> np.ndarray:

@@ -184,9 +184,11 @@ def test_the_members_density_integrates_to_one_under_a_faint_limit(cluster_emula
     assert density.sum() * 0.1 * 0.025 == pytest.approx(1, abs=0.01)
 
 
-def test_the_gradient_is_that_of_the_density(cluster_emulator, cluster_grid):
+# The second cluster is old and metal-poor enough to be enhanced in alpha elements.
+@pytest.mark.parametrize(("log_age", "feh", "av"), [(9.35, 0.0, 0.2), (9.9, -0.5, 2.0)])
+def test_the_gradient_is_that_of_the_density(cluster_emulator, cluster_grid, log_age, feh, av):
     rng = np.random.default_rng(3)
-    truth = {"log_age": 9.35, "feh": 0.0, "distance_modulus": 5.0, "av": 0.2}
+    truth = {"log_age": log_age, "feh": feh, "distance_modulus": 5.0, "av": av}
     table = ec.simulate_cluster(
         **truth, faint_limit=14, parallax_sd=0.2, grid=cluster_grid, random_seed=rng
     )
@@ -194,7 +196,8 @@ def test_the_gradient_is_that_of_the_density(cluster_emulator, cluster_grid):
         table.loc[rng.random(len(table)) < 0.15, name] = np.nan
     likelihood = likelihood_of(table.assign(membership=rng.random(len(table))), cluster_emulator, 3)
     at = Parameters(
-        *(9.33, 0.03, 5.02, 0.21, 0.3, 0.2, 0.2, 13.5, 0.4, 4.0, 0.02, 0.3, 0.03, 0.1),
+        *(log_age - 0.02, feh + 0.03, 5.02, av + 0.01),
+        *(0.3, 0.2, 0.2, 13.5, 0.4, 4.0, 0.02, 0.3, 0.03, 0.1),
         rng.uniform(0.01, 0.03, len(likelihood.observed.levels)),
         rng.normal(0, 0.01, (3, len(TERMS))),
         rng.normal(0, 1, likelihood.emulated.rank),

@@ -14,6 +14,7 @@ from emucal.stellar.cluster.members import WHITE
 from emucal.storage import Result, load, settings_of
 
 MEMBERSHIP = LinearSegmentedColormap.from_list("membership", ["#C8C8C8", PALETTE[0]])
+MOST_COLOURS = 6
 
 
 class Axis(NamedTuple):
@@ -23,7 +24,7 @@ class Axis(NamedTuple):
 
 
 def _axes_of(result: xr.DataTree) -> tuple[Axis, list[Axis]]:
-    """The reference magnitude, and the colours: the widest first, then those of adjacent bands."""
+    """The magnitude and the colours to show: Gaia's usual ones first, if the table has them."""
     observed, settings = result["observed_data"], settings_of(result)
     matrix, values = observed["matrix"].values, observed["value"].values
     names, bands = observed["quantity"].values.tolist(), observed["band"].values.tolist()
@@ -38,15 +39,18 @@ def _axes_of(result: xr.DataTree) -> tuple[Axis, list[Axis]]:
     # Dust dims blue light most, so the ratios put the bands in order of wavelength.
     order, colours = np.argsort(-extinction_ratios(bands, settings["extinction"])), []
     pairs = list(pairwise(order))
-    reference = names.index(settings["reference"])
-    if len(order) == 3 and matrix[reference, order[1]] == 1:
+    reference = names.index("G" if "G" in names else settings["reference"])
+    if {"BP", "RP"} <= set(bands):
+        gaia = bands.index("BP"), bands.index("RP")
+        pairs = [*(pair for pair in pairs if pair != gaia), gaia]
+    elif len(order) == 3 and matrix[reference, order[1]] == 1:
         pairs.append((order[0], order[2]))
     for blue, red in reversed(pairs):
         term = np.eye(len(bands))[blue] - np.eye(len(bands))[red]
         weights = np.linalg.lstsq(matrix.T, term)[0]
         if np.allclose(weights @ matrix, term):
             colours.append(axis(f"{bands[blue]} - {bands[red]}", weights))
-    colours = [colour for colour in colours if np.isfinite(colour.stars).any()]
+    colours = [colour for colour in colours if np.isfinite(colour.stars).any()][:MOST_COLOURS]
     return axis(names[reference], np.eye(len(names))[reference]), colours
 
 

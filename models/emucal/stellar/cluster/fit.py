@@ -1,6 +1,7 @@
 """From a table of photometry to a cluster's posterior."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,31 +17,51 @@ from emucal.priors import Prior
 from emucal.progress import progress
 from emucal.stellar.cluster import checks
 from emucal.stellar.cluster.likelihood import ClusterLikelihood
-from emucal.stellar.cluster.observed import prepare
+from emucal.stellar.cluster.observed import Observed, prepare
 from emucal.stellar.cluster.priors import cluster_priors
 from emucal.stellar.cluster.scan import MOST_STARTS
-from emucal.stellar.isochrones import (
-    Grid,
-    bands_of,
-    grid_attributes,
-    grid_emulator,
-    open_grid,
-    passbands_of,
-)
-from emucal.stellar.photometry import Photometry, read_photometry
+from emucal.stellar.isochrones import Grid, grid_attributes, grid_emulator, passbands_of
+from emucal.stellar.photometry import Photometry
 from emucal.stellar.priors import PARAMETERS
+from emucal.stellar.reading import GridSource, read_cluster
 from emucal.storage import Result, load, new_result
 from emucal.tables.sources import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """The options of :func:`fit_cluster` that set its model and its sampler."""
+
+    priors: Mapping[str, Any] | None = None
+    case: int = 3
+    extinction: Mapping[str, float] | None = None
+    enhancement: float | None = None
+    draws: int = 500
+    tune: int = 100
+    chains: int = 4
+    random_seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.draws < 10 or self.tune < 10 or self.chains < 1:
+            raise InputError(
+                "expected at least 10 draws, 10 to tune and 1 chain, "
+                f"got {self.draws}, {self.tune} and {self.chains}"
+            )
+        if str(self.case) not in ("1", "2", "3"):
+            raise InputError(f"no case {self.case!r} for a cluster; expected 1, 2 or 3")
 
 
 def fit_cluster(
     photometry: Source,
     *,
-    grid: Grid = None,
+    grid: Grid | GridSource = None,
+    ignore: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    gaia: str | None = None,
     priors: Mapping[str, Any] | None = None,
     case: int = 3,
     extinction: Mapping[str, float] | None = None,
-    ignore: str | Sequence[str] = (),
+    enhancement: float | None = None,
     draws: int = 500,
     tune: int = 100,
     chains: int = 4,
@@ -56,15 +77,21 @@ def fit_cluster(
         ``_sd`` columns, ``parallax`` in mas and ``membership``.
     grid : Dataset, path or DataTree, optional
         The isochrones, or their emulator. The default is the bundled MIST extract.
+    ignore : sequence of str
+        Columns not to use.
+    rename : dict, optional
+        The name under which to read a column, such as ``{"mag1": "V"}``.
+    gaia : {"DR3", "DR2"}, optional
+        The release of the Gaia photometry. The default is DR3, unless the table shows DR2.
     priors : dict, optional
         By name: PyMC distributions, their text, or fixed numbers. The names are ``log_age``,
         ``feh``, ``distance_modulus``, ``av`` and those of the nuisance terms.
     case : {1, 2, 3}
         Take the emulator as exact; add its error; or its hyperparameters' uncertainty too.
     extinction : dict, optional
-        A_band/A_V, where the defaults are absent or not wanted.
-    ignore : sequence of str
-        Columns not to use.
+        A constant A_band/A_V, where the tabulated extinction is absent or not wanted.
+    enhancement : float, optional
+        The [alpha/Fe] of old, metal-poor stars. The default is 0.4, for a scaled-solar grid.
     draws, tune, chains, random_seed, progressbar
         As in ``pymc.sample``.
 
@@ -73,16 +100,39 @@ def fit_cluster(
     DataTree
         ``posterior``, ``stars`` (see :func:`cluster_members`) and posterior ``isochrones``.
     """
-    if draws < 10 or tune < 10 or chains < 1:
-        raise InputError(
-            f"expected at least 10 draws, 10 to tune and 1 chain, got {draws}, {tune} and {chains}"
-        )
-    seed = seed_of(random_seed)
-    likelihood, chosen = _pose(photometry, grid, priors, case, extinction, ignore, progressbar)
+    choices = Choices(
+        priors=priors,
+        case=case,
+        extinction=extinction,
+        enhancement=enhancement,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        random_seed=random_seed,
+    )
+    # The table comes first, so that a bad one is refused before a new grid's emulator is fitted.
+    reading = read_cluster(photometry, grid, ignore=ignore, rename=rename, gaia=gaia)
+    observed, fit = prepare(reading.stars), grid_emulator(reading.grid, progressbar=progressbar)
+    result = fit_observed(observed, fit, choices, progressbar=progressbar)
+    warn_of(findings_of(result))
+    return result
+
+
+def fit_observed(
+    observed: Observed, fit: xr.DataTree, choices: Choices, *, progressbar: bool
+) -> xr.DataTree:
+    """:func:`fit_cluster`, once the table is read and the grid emulated. It raises no warnings."""
+    seed, draws, tune, chains = (
+        seed_of(choices.random_seed),
+        choices.draws,
+        choices.tune,
+        choices.chains,
+    )
+    likelihood, chosen = _pose(observed, fit, choices)
     # Only now, so that bad input is refused without the seconds that importing PyMC takes.
     from emucal.stellar.cluster.posterior import sample_posterior
 
-    observed, steps = likelihood.observed, chains * (draws + tune) + MOST_STARTS
+    case, steps = likelihood.case, chains * (draws + tune) + MOST_STARTS
     with threadpool_limits(1), progress(f"Cluster, case {case}", steps, progressbar) as advance:
         rng = np.random.default_rng(seed)
         drawn = sample_posterior(
@@ -100,15 +150,17 @@ def fit_cluster(
         "isochrones": drawn.members.isochrones(),
     }
     posterior = {name: variable.values for name, variable in drawn.posterior.items()}
-    result = new_result(
+    return new_result(
         "cluster",
         groups,
         case=likelihood.case,
         priors={name: prior.model_dump() for name, prior in chosen.items()},
         grid=grid_attributes(likelihood.fit),
         passbands=passbands_of(likelihood.fit, table.bands),
-        extinction=dict(zip(table.bands, likelihood.extinction.tolist(), strict=True)),
+        extinction=dict(zip(table.bands, likelihood.dust.typical.tolist(), strict=True)),
+        enhancement=likelihood.plateau,
         columns=table.columns,
+        passed_over=table.layout.passed_over,
         reference=table.names[observed.reference],
         seed=seed,
         findings=[
@@ -118,8 +170,6 @@ def fit_cluster(
             judge_information(posterior, drawn.prior, PARAMETERS),
         ],
     )
-    warn_of(findings_of(result))
-    return result
 
 
 def _observed_data(table: Photometry) -> xr.Dataset:
@@ -135,37 +185,32 @@ def _observed_data(table: Photometry) -> xr.Dataset:
 
 
 def _pose(
-    photometry: Source,
-    grid: Grid,
-    priors: Mapping[str, Any] | None,
-    case: int,
-    extinction: Mapping[str, float] | None,
-    ignore: str | Sequence[str],
-    progressbar: bool,
+    observed: Observed, fit: xr.DataTree, choices: Choices
 ) -> tuple[ClusterLikelihood, dict[str, Prior]]:
-    if str(case) not in ("1", "2", "3"):
-        raise InputError(f"no case {case!r} for a cluster; expected 1, 2 or 3")
-    # The table comes first, so that a bad one is refused before a new grid's emulator is fitted.
-    grid = open_grid(grid)
-    observed = prepare(read_photometry(photometry, bands_of(grid), ignore=ignore))
-    fit = grid_emulator(grid, progressbar=progressbar)
-    likelihood = ClusterLikelihood(observed, fit, int(case), extinction)
-    return likelihood, cluster_priors(observed, likelihood.emulated.bounds, priors)
+    options = int(choices.case), choices.extinction, choices.enhancement
+    likelihood = ClusterLikelihood(observed, fit, *options)
+    return likelihood, cluster_priors(observed, likelihood.emulated.bounds, choices.priors)
 
 
 def cluster_model(
     photometry: Source,
     *,
     grid: Grid = None,
+    ignore: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    gaia: str | None = None,
     priors: Mapping[str, Any] | None = None,
     case: int = 3,
     extinction: Mapping[str, float] | None = None,
-    ignore: str | Sequence[str] = (),
+    enhancement: float | None = None,
 ) -> Any:
     """The ``pymc.Model`` that :func:`fit_cluster` samples; ``step_a_draw`` is its data."""
     from emucal.stellar.cluster.model import build_model
 
-    return build_model(*_pose(photometry, grid, priors, case, extinction, ignore, False))
+    choices = Choices(priors=priors, case=case, extinction=extinction, enhancement=enhancement)
+    reading = read_cluster(photometry, grid, ignore=ignore, rename=rename, gaia=gaia)
+    observed, fit = prepare(reading.stars), grid_emulator(reading.grid, progressbar=False)
+    return build_model(*_pose(observed, fit, choices))
 
 
 def cluster_members(result: Result) -> pd.DataFrame:

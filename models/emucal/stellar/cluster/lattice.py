@@ -14,7 +14,7 @@ TILE = 4
 # In magnitudes. Where the emulator is less sure than this, chords may stray further.
 CHORD_ERROR, LONGEST_CHORD = 0.002, 0.25
 # The rows of a table that follow its bands.
-LOG_MASS, LOG_WEIGHT, SCALE, FIRST_SHAPE = range(4)
+LOG_MASS, LOG_WEIGHT, SCALE, LOG_TEFF, FIRST_SHAPE = range(5)
 # Cubic convolution (Keys 1981): the weights of four nodes, by power of the position.
 CUBIC = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2
 
@@ -40,8 +40,8 @@ class Lattice:
     """Isochrones under one Step-A draw, as tables (rows, p) of ``p`` chosen points.
 
     The rows are ``b`` magnitudes; log mass; the log of the share of all stars that lie between
-    a point and the next; the scale of the emulator's error; and the discrepancy's shapes.
-    ``isochrones`` must give the bands, then ``log_teff`` and ``log_g``.
+    a point and the next; the scale of the emulator's error; log Teff; and the discrepancy's
+    shapes. ``isochrones`` must give the bands, then ``log_teff`` and ``log_g``.
     """
 
     def __init__(self, isochrones: Isochrones, points: np.ndarray) -> None:
@@ -58,9 +58,8 @@ class Lattice:
         log_weight = np.pad(np.log(weights), [(0, 0), (0, 1)])
         scale = np.broadcast_to(curves.scale[:, None], log_mass.shape)
         *bands, log_teff, log_g = np.moveaxis(curves.values[:, self.points], 2, 0)
-        return np.stack(
-            [*bands, log_mass, log_weight, scale, *shapes(log_mass, log_teff, log_g)], axis=1
-        )
+        extra = [log_mass, log_weight, scale, log_teff, *shapes(log_mass, log_teff, log_g)]
+        return np.stack([*bands, *extra], axis=1)
 
     def _tabulate(self, *corner: int) -> np.ndarray:
         nodes = TILE * np.array(corner) + np.arange(-1, TILE + 2)[:, None]

@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.alpha import plateau_for
+from emucal.stellar.bands import extinction_law
 from emucal.stellar.cluster.depth import Placed, place_members
 from emucal.stellar.cluster.detection import Detection
 from emucal.stellar.cluster.emulated import Emulated
@@ -28,6 +29,7 @@ from emucal.stellar.cluster.mixture import Sheet, Stars, sum_out
 from emucal.stellar.cluster.observed import Observed
 from emucal.stellar.cluster.parameters import LEAST_CHANCE, Gradient, Parameters
 from emucal.stellar.cluster.population import Singles, single_stars, with_binaries
+from emucal.stellar.isochrones import grid_attributes, passbands_of
 
 
 class Evaluated(NamedTuple):
@@ -48,11 +50,13 @@ class ClusterLikelihood:
         fit: xr.DataTree,
         case: int,
         extinction: Mapping[str, float] | None = None,
+        enhancement: float | None = None,
     ) -> None:
         self.observed, self.fit, self.case = observed, fit, case
         self.bands, self.matrix = observed.photometry.bands, observed.photometry.matrix
-        self.extinction = extinction_ratios(self.bands, extinction)
+        self.dust = extinction_law(self.bands, extinction, passbands_of(fit, self.bands))
         self.emulated = Emulated(fit, self.bands, self.matrix, exact=case == 1)
+        self.plateau = plateau_for(grid_attributes(fit), self.emulated.bounds, enhancement)
         self._detection = Detection(observed)
 
     def __call__(self, at: Parameters, draw: int) -> Evaluated:
@@ -62,7 +66,7 @@ class ClusterLikelihood:
             self.emulated.draw(draw),
             self.emulated.last_companion,
         )
-        singles, singles_backward = single_stars(at, emulated, self.extinction)
+        singles, singles_backward = single_stars(at, emulated, self.dust, self.plateau)
         sheet, sheet_backward = with_binaries(at, singles, emulated, self.matrix, last)
         placed, placed_backward = place_members(at, observed.parallax)
         log_detected, detected_backward = self._detection(at, sheet)

@@ -13,8 +13,10 @@ from emucal.stellar.distance import parallax_of
 # A star less likely than this to be a member is given no mass.
 LEAST_MEMBERSHIP = 0.01
 KEPT_ISOCHRONES = 40
-# A white dwarf is fainter than this absolute magnitude, and this far below the main sequence.
-WHITE_DWARF, BELOW_MAIN_SEQUENCE = 8.0, 4.0
+# A white dwarf is fainter than this absolute magnitude, and has the colours of a star hotter than
+# this log Teff. It lies at least this far below the dwarfs of its colours, or less far below the
+# turn-off if it is bluer than that. Dwarfs behind the cluster lie in between.
+WHITE_DWARF, COOLEST_WHITE, BELOW_DWARFS, BELOW_TURN_OFF = 8.0, 3.63, 7.0, 4.0
 OFF, WHITE = "off the isochrone", "possible white dwarf"
 
 
@@ -26,6 +28,7 @@ class Members:
         # Membership, and that times: the chance of a companion, the mass, its square, residuals.
         self._sums = np.zeros((self._count, 4 + likelihood.observed.seen.shape[1]))
         self._curves: list[np.ndarray] = []
+        self._log_teff = np.zeros(len(likelihood.emulated.points))
         self._moduli: list[float] = []
         self._behind = np.zeros(self._count)
 
@@ -42,6 +45,7 @@ class Members:
         self._sums += np.column_stack([member, found.moments[:, BINARY], *moments, residuals])
         curve = self._likelihood.matrix @ found.singles.magnitudes
         self._curves.append(np.column_stack([mass, curve.T]))
+        self._log_teff += found.singles.log_teff
         self._behind += found.placed.behind
         self._moduli.append(float(at.distance_modulus))
 
@@ -62,13 +66,11 @@ class Members:
         photometry, membership = observed.photometry, self._sums[:, 0] / len(self._curves)
         weight = np.where(membership < LEAST_MEMBERSHIP, np.nan, self._sums[:, 0])
         binary, mass, squared, *residuals = self._sums[:, 1:].T / weight
-        flag = np.full(len(photometry), "no photometry", dtype=object)
-        flag[observed.rows] = np.where(membership < 0.5, np.where(self._white(), WHITE, OFF), "")
+        flag = np.where(membership < 0.5, np.where(self._white(), WHITE, OFF), "")
 
-        def by_row(values: np.ndarray) -> np.ndarray:
-            full = np.full((len(photometry), *values.shape[1:]), np.nan)
-            full[observed.rows] = values
-            return full
+        def by_row(values: np.ndarray, absent: float | str = np.nan) -> np.ndarray:
+            star = observed.star_of_row.reshape(-1, *[1] * (values.ndim - 1))
+            return np.where(star < 0, absent, values[observed.star_of_row])
 
         residual = np.where(observed.seen, np.transpose(residuals), np.nan)
         return xr.Dataset(
@@ -79,14 +81,14 @@ class Members:
                 "mass_sd": ("star", by_row(np.sqrt(np.abs(squared - mass**2)))),
                 "binary": ("star", by_row(binary)),
                 "modulus_offset": ("star", by_row(self._behind / len(self._curves))),
-                "flag": ("star", flag.astype(str)),
+                "flag": ("star", by_row(flag, "no photometry")),
                 "residual": (("star", "quantity"), by_row(residual)),
             },
             {"quantity": photometry.names},
         )
 
     def _white(self) -> np.ndarray:
-        """Which stars are intrinsically faint, and far below the dwarfs of their colours."""
+        """Which stars are dim, not red, and far below the dwarfs of their colours."""
         observed, curve = self._likelihood.observed, np.median(self._curves, axis=0)[:, 1:]
         curve = curve[: self._likelihood.emulated.last_companion]
         gaps = (observed.values[:, None] - curve) * observed.seen[:, None]
@@ -98,5 +100,8 @@ class Members:
         modulus = np.median(self._moduli)
         further = -5 * np.log10(np.where(value > 5 * sd, value / parallax_of(modulus), 1.0))
         faint = observed.brightness - modulus - further > WHITE_DWARF
-        low = below[np.arange(self._count), alike] - further > BELOW_MAIN_SEQUENCE
+        log_teff = self._log_teff[: len(curve)] / len(self._curves)
+        least = np.where(log_teff > log_teff.max() - 0.01, BELOW_TURN_OFF, BELOW_DWARFS)
+        low = below[np.arange(self._count), alike] - further > least[alike]
+        low &= log_teff[alike] > COOLEST_WHITE
         return faint & low & (observed.seen.sum(axis=1) > 1)

@@ -20,7 +20,8 @@ class Observed:
     """``n`` stars with ``k`` measured magnitudes and colours."""
 
     photometry: Photometry  # every row of the table
-    rows: np.ndarray  # (n,) those that have a measurement
+    rows: np.ndarray  # (n,) the first row of each star that has a measurement
+    star_of_row: np.ndarray  # for every row, which star it measures, or -1
     values: np.ndarray  # (n, k), zero where not seen
     seen: np.ndarray  # (n, k)
     variance: np.ndarray  # (n, k) of the stated errors
@@ -50,15 +51,21 @@ def prepare(photometry: Photometry) -> Observed:
     for problem in photometry.problem:
         if problem and not problem.endswith("has no photometry"):
             raise InputError(problem)
-    rows = np.flatnonzero(photometry.problem == "")
-    if not MIN_STARS <= len(rows) <= MAX_STARS:
-        raise InputError(f"a cluster needs {MIN_STARS} to {MAX_STARS:,} stars, got {len(rows):,}")
-    stars = photometry.subset(rows)
+    usable, star_of_row = np.flatnonzero(photometry.problem == ""), np.full(len(photometry), -1)
+    where = photometry.layout.where
+    if not MIN_STARS <= len(usable) <= MAX_STARS:
+        raise InputError(
+            f"{where}: a cluster needs {MIN_STARS} to {MAX_STARS:,} stars, got {len(usable):,}"
+        )
+    stars, star_of_row[usable] = photometry.subset(usable).merged()
+    rows = usable[np.unique(star_of_row[usable], return_index=True)[1]]
     seen, stated = np.isfinite(stars.values), np.isfinite(stars.sd)
     counts = seen.sum(axis=0)
     if not (counts * stars.matrix.sum(axis=1)).any() or (seen.sum(axis=1) < 2).all():
         found = ", ".join(np.array(stars.names)[counts > 0])
-        raise InputError(f"a cluster needs a magnitude and a second band or colour, got {found}")
+        raise InputError(
+            f"{where}: a cluster needs a magnitude and a second band or colour, got {found}"
+        )
     reference = int((counts * stars.matrix.sum(axis=1)).argmax())
     level, levels = _scatter_levels(stars)
     values = np.where(seen, stars.values, 0.0)
@@ -73,6 +80,7 @@ def prepare(photometry: Photometry) -> Observed:
     return Observed(
         photometry=photometry,
         rows=rows,
+        star_of_row=star_of_row,
         values=values,
         seen=seen,
         variance=variance,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from emucal.stellar.alpha import metallicity
 from emucal.stellar.cluster.cells import (
     RATIOS,
     add_companions,
@@ -17,14 +18,18 @@ from emucal.stellar.cluster.cells import (
 )
 from emucal.stellar.cluster.discrepancy import FIRST_DWARF
 from emucal.stellar.cluster.emulated import EmulatedDraw
-from emucal.stellar.cluster.lattice import FIRST_SHAPE, LOG_MASS, LOG_WEIGHT, SCALE
+from emucal.stellar.cluster.lattice import FIRST_SHAPE, LOG_MASS, LOG_TEFF, LOG_WEIGHT, SCALE
 from emucal.stellar.cluster.mixture import Sheet
 from emucal.stellar.cluster.parameters import LEAST_CHANCE, Gradient, Parameters
 from emucal.stellar.distance import POGSON
+from emucal.stellar.dust import Dust, bend, bend_slope
 from emucal.stellar.priors import SCATTER
 
 # The share of binaries in each strip after the first: their mass ratios are uniform.
 STRIP_SHARES = np.diff(RATIOS)
+# Rows that leave feh and log_age as they are, then move each in turn, for forward differences.
+STEP = 1e-7
+NUDGES = STEP * np.eye(2, 3, 1)
 
 
 class Singles(NamedTuple):
@@ -35,19 +40,25 @@ class Singles(NamedTuple):
     log_weight: np.ndarray  # (s,) from the mass function
     scale: float  # of the emulator's error
     dwarf: np.ndarray  # (s,) 0 for the Sun, and rising down the main sequence
+    log_teff: np.ndarray  # (p,)
 
 
 def single_stars(
-    at: Parameters, emulated: EmulatedDraw, extinction: np.ndarray
+    at: Parameters, emulated: EmulatedDraw, dust: Dust, plateau: float
 ) -> tuple[Singles, Callable[[Singles, Gradient], None]]:
-    """``magnitudes = m + scale L z + discrepancy @ shapes + distance_modulus + av extinction``."""
-    tables, bands = emulated.lattice(at.feh, at.log_age), len(extinction)
+    """``magnitudes = m + scale L z + discrepancy @ shapes + distance_modulus + extinction``.
+
+    ``plateau`` is the [alpha/Fe] of old, metal-poor stars; see :mod:`emucal.stellar.alpha`.
+    """
+    scaled, *nudged = metallicity(at.feh + NUDGES[0], at.log_age + NUDGES[1], plateau)
+    tables, bands = emulated.lattice(scaled, at.log_age), len(at.discrepancy)
     mean, extra = tables[0, :bands], tables[0, bands:]
     scale, shapes = extra[SCALE, 0], extra[FIRST_SHAPE:]
     factor = emulated.factor.reshape(mean.size, -1)
     error = (factor @ at.emulator_error).reshape(mean.shape)
-    shift = at.distance_modulus + at.av * extinction
-    magnitudes = mean + scale * error + at.discrepancy @ shapes + shift[:, None]
+    linear, curved = dust.ratios(extra[LOG_TEFF])
+    shift = at.distance_modulus + at.av * linear + bend(at.av) * curved
+    magnitudes = mean + scale * error + at.discrepancy @ shapes + shift
     dwarf = shapes[FIRST_DWARF:, :-1].sum(axis=0) / 2
 
     def backward(by: Singles, gradient: Gradient) -> None:
@@ -57,14 +68,18 @@ def single_stars(
         by_extra[SCALE, 0] = by.scale + np.vdot(by.magnitudes, error)
         by_extra[FIRST_SHAPE:] = at.discrepancy.T @ by.magnitudes
         by_extra[FIRST_SHAPE + FIRST_DWARF :, :-1] += by.dwarf / 2
-        gradient["feh"], gradient["log_age"] = tables[1:].reshape(2, -1) @ by_table.ravel()
-        by_shift = by.magnitudes.sum(axis=1)
-        gradient["distance_modulus"] += by_shift.sum()
-        gradient["av"] = by_shift @ extinction
+        slopes = dust.slopes(extra[LOG_TEFF])
+        by_extra[LOG_TEFF] = (by.magnitudes * (at.av * slopes[0] + bend(at.av) * slopes[1])).sum(0)
+        by_scaled, by_age = tables[1:].reshape(2, -1) @ by_table.ravel()
+        gradient["feh"] = by_scaled * (nudged[0] - scaled) / STEP
+        gradient["log_age"] = by_age + by_scaled * (nudged[1] - scaled) / STEP
+        gradient["distance_modulus"] += by.magnitudes.sum()
+        gradient["av"] = np.vdot(by.magnitudes, linear + bend_slope(at.av) * curved)
         gradient["discrepancy"] = by.magnitudes @ shapes.T
         gradient["emulator_error"] = scale * (by.magnitudes.ravel() @ factor)
 
-    return Singles(magnitudes, extra[LOG_MASS], extra[LOG_WEIGHT, :-1], scale, dwarf), backward
+    log_mass, log_weight = extra[LOG_MASS], extra[LOG_WEIGHT, :-1]
+    return Singles(magnitudes, log_mass, log_weight, scale, dwarf, extra[LOG_TEFF]), backward
 
 
 def with_binaries(
@@ -79,7 +94,7 @@ def with_binaries(
     A cell's weight is the mass function, times ``mass**mass_slope``, times its strip's share.
     Its scatter is the least of any star, the cool dwarfs', and what the emulator's factor leaves.
     """
-    _, log_mass, log_weight, scale, dwarf = singles
+    _, log_mass, log_weight, scale, dwarf, _ = singles
     flux = np.exp(singles.magnitudes / -POGSON)
     light, *companions = add_companions(flux, log_mass, last_companion)
     corners = (-POGSON * matrix) @ np.log(light).reshape(len(light), -1)
@@ -112,6 +127,7 @@ def with_binaries(
         gradient["dwarf_spread"] = at.dwarf_spread * (by_spread @ dwarf)
         by_dwarf = at.dwarf_scatter**2 * by_scatter + at.dwarf_spread**2 * by_spread
         by_scale = 2 * scale * (np.vdot(by.scatter, emulated.rest) + by.depth @ emulated.common)
-        return Singles(by_flux * flux / -POGSON, by_mass, by_segment, by_scale, by_dwarf)
+        by_magnitudes, by_teff = by_flux * flux / -POGSON, np.zeros_like(by_mass)
+        return Singles(by_magnitudes, by_mass, by_segment, by_scale, by_dwarf, by_teff)
 
     return Sheet(cells, weights, scatter, depth), backward

@@ -9,9 +9,10 @@ from scipy.special import ndtr
 
 from emucal.calibration.likelihood import MEDIAN
 from emucal.folds import some_rows
+from emucal.stellar.alpha import metallicity
 from emucal.stellar.cluster.depth import place
 from emucal.stellar.cluster.discrepancy import FIRST_DWARF
-from emucal.stellar.cluster.lattice import FIRST_SHAPE, LOG_WEIGHT
+from emucal.stellar.cluster.lattice import FIRST_SHAPE, LOG_TEFF, LOG_WEIGHT
 from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.distance import parsecs_of
 from emucal.stellar.priors import DWARF_SCATTER, zero_point_sds
@@ -31,7 +32,8 @@ def scan(likelihood: ClusterLikelihood, prior: Mapping[str, np.ndarray]) -> list
     log_prior = np.log(np.bincount(nearest, minlength=len(avs)) + 0.5)[:, None]
     is_dusty = avs > np.quantile(prior["av"], 0.7)
     places = np.array(list(product(np.unique(fehs), ages)))
-    tables = likelihood.emulated.draw(MEDIAN).lattice.exact(*places.T)
+    scaled = metallicity(places[:, 0], places[:, 1], likelihood.plateau)
+    tables = likelihood.emulated.draw(MEDIAN).lattice.exact(scaled, places[:, 1])
     blurred, found = Blurred(likelihood, moduli), []
     for (feh, age), table in zip(places, tables, strict=True):
         scores = np.array([blurred(table, av) for av in avs]) + log_prior
@@ -80,7 +82,7 @@ class Blurred:
         """(m,), for a table of the :class:`Lattice`."""
         likelihood, observed = self._likelihood, self._likelihood.observed
         magnitudes, extra = np.split(table, [len(likelihood.bands)])
-        ends = likelihood.matrix @ (magnitudes + av * likelihood.extinction[:, None])
+        ends = likelihood.matrix @ (magnitudes + likelihood.dust(av, extra[LOG_TEFF]))
         points, weights = (ends[:, 1:] + ends[:, :-1]) / 2, np.exp(extra[LOG_WEIGHT, :-1])
         # The models' cool dwarfs may be far off, so they are blurred further. They pay only half
         # the price of that, as they are all off together.

@@ -7,10 +7,11 @@ import pandas as pd
 import xarray as xr
 
 from emucal.errors import InputError
-from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.alpha import metallicity, plateau_for
+from emucal.stellar.bands import extinction_law
 from emucal.stellar.cluster.discrepancy import discrepancy_sds, shapes
 from emucal.stellar.distance import parsecs_of
-from emucal.stellar.grid import STRUCTURE, read_grid
+from emucal.stellar.grid import STRUCTURE, passbands, read_grid
 from emucal.stellar.priors import SCATTER, mass_function
 
 # The sd of the members' distances in parsecs, and of the faint limit in magnitudes.
@@ -40,7 +41,8 @@ def simulate_cluster(
     Parameters
     ----------
     log_age, feh : float
-        A node of ``grid``, which is by default the bundled one.
+        A node of ``grid``, which is by default the bundled one. An old, metal-poor cluster is
+        enhanced in alpha elements, as the fit assumes, and so is interpolated between two nodes.
     faint_limit : float
         The magnitude, in the last of ``bands``, at which half of the stars are detected.
     field_fraction : float
@@ -55,7 +57,10 @@ def simulate_cluster(
         own = grid.sel(feh=feh, log_age=log_age, method="nearest", tolerance=1e-6)
     except KeyError:
         raise InputError(f"the grid has no isochrone at feh {feh}, log_age {log_age}") from None
-    ratios = extinction_ratios(bands)
+    ends = float(grid["feh"].min()), float(grid["feh"].max())
+    if (scaled := metallicity(feh, log_age, plateau_for(grid.attrs, {"feh": ends}))) > feh + 1e-6:
+        own = grid.sel(log_age=float(own["log_age"])).interp(feh=min(scaled, ends[1]))
+    law = extinction_law(bands, passbands=passbands(grid))
     offsets = rng.normal(0, discrepancy_sds(bands)) * discrepancy
 
     def observe(isochrone: xr.Dataset, count: int, member: bool) -> pd.DataFrame:
@@ -64,7 +69,7 @@ def simulate_cluster(
         curves = table[3:] + offsets @ shapes(log_mass, *table[1:3])
         born, points = mass_function(log_mass[1:]) * np.diff(log_mass), np.arange(len(log_mass))
         # Stars that would be missed even beside a twin, and much nearer, need not be drawn.
-        apparent = curves[-1, 1:] + distance_modulus + av * ratios[-1]
+        apparent = curves[-1, 1:] + distance_modulus + law(av, table[1, 1:])[-1]
         born[apparent >= faint_limit + (3 if member else 6)] = 0
         found = []
         for _ in range(ROUNDS if born.any() else 0):
@@ -72,17 +77,17 @@ def simulate_cluster(
             place = rng.choice(len(born), size, p=born / born.sum()) + rng.random(size)
             mass = 10 ** np.interp(place, points, log_mass)
             ratio = rng.random(size) * (rng.random(size) < binary_fraction)
-            light = [
-                10 ** (-0.4 * np.interp(place, points, curve))
-                + 10 ** (-0.4 * np.interp(ratio * mass, 10**log_mass, curve, left=np.inf))
-                for curve in curves
-            ]
             parsecs = parsecs_of(distance_modulus)
             if member:
                 distance, dust = np.abs(rng.normal(parsecs, DEPTH, size)), np.full(size, av)
             else:
                 distance, dust = parsecs * rng.lognormal(0, 0.5, size), rng.uniform(0, 2 * av, size)
-            seen = 5 * np.log10(distance / 10) - 2.5 * np.log10(light) + np.outer(ratios, dust)
+            second, light = np.interp(ratio * mass, 10**log_mass, points), 0.0
+            for at, shines in ((place, True), (second, ratio * mass >= 10 ** log_mass[0])):
+                dimmed = law(dust, np.interp(at, points, table[1]))
+                dimmed += [np.interp(at, points, curve) for curve in curves]
+                light += shines * 10 ** (-0.4 * dimmed)
+            seen = 5 * np.log10(distance / 10) - 2.5 * np.log10(light)
             seen += rng.normal(0, np.hypot(noise_sd, SCATTER), seen.shape)
             frame = pd.DataFrame(dict(zip(bands, seen, strict=True)))
             frame[[f"{band}_sd" for band in bands]] = noise_sd

@@ -65,7 +65,7 @@ def fit_catalogue(
     if endings_of(output)[0] in MAX_ROWS:
         check_table(output, sum(len(chunk.problem) for chunk in Job(photometry, **options).chunks))
     tree = Tree(job.setting)
-    settings, parts, resumed = _fingerprint(tree, seed), [], 0
+    settings, parts, resumed = f"{version('emucal')} {seed}".encode() + tree.fingerprint(), [], 0
     waiting: deque[tuple[Path, Callable[[], pd.DataFrame]]] = deque()
 
     def keep_all_but(count: int) -> None:
@@ -91,13 +91,6 @@ def fit_catalogue(
         flags = _join(parts, output)
     raised = {flag: count for flag, count in flags.items() if flag}
     return Tally(flags.total(), resumed, raised, job.columns, job.passbands)
-
-
-def _fingerprint(tree: Tree, seed: int) -> bytes:
-    """All that a result depends on besides its star. The boxes sum up the grid and the bands."""
-    arrays = [*tree.levels[0], tree.shifts, *tree.surface]
-    arrays += [part for prior in tree.priors.values() for part in prior]
-    return f"{version('emucal')} {seed}".encode() + b"".join(part.tobytes() for part in arrays)
 
 
 def _digest(settings: bytes, chunk: Chunk) -> str:

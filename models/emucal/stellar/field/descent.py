@@ -35,7 +35,7 @@ def choose_boxes(
     log_chance, noise = np.zeros(boxes.shape), np.zeros(count)
     for level, own in zip(tree.levels, luck, strict=True):
         mean, covariance = (part.take(boxes, axis=1) for part in (level.mean, level.covariance))
-        weighed = weigh(tree, stars, mean, covariance, 0.5, TRIED)
+        weighed = weigh(tree, stars, mean, covariance, level.log_teff[boxes], 0.5, TRIED)
         fit = np.fmax.reduce(weighed.log_weight) + level.log_prior[boxes]
         share = np.fmax(CAUTION * fit - log_chance, -1e9)
         if level is tree.levels[-1]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from emucal.emulators.fit import seed_of
-from emucal.errors import InputError
 from emucal.progress import progress
-from emucal.stellar.field.posterior import EFFECTIVE_DRAWS, fitting, summarise
-from emucal.stellar.field.setting import RESULTS, Measured, Setting
+from emucal.stellar.field.discount import summarise_robustly
+from emucal.stellar.field.posterior import EFFECTIVE_DRAWS, POOR_FIT, fitting
+from emucal.stellar.field.setting import RESULTS, UNKNOWN_SD, Measured, Setting
 from emucal.stellar.field.tree import Tree
-from emucal.stellar.isochrones import Grid, bands_of, grid_emulator, open_grid, passbands_of
-from emucal.stellar.photometry import Photometry, iter_photometry
+from emucal.stellar.isochrones import Grid, grid_emulator
+from emucal.stellar.photometry import Photometry
+from emucal.stellar.reading import GridSource, read_field
 from emucal.tables.sources import Source
 
 CHUNK = 2000
@@ -26,7 +27,9 @@ FLAGS = {
     "bad_row": "the row cannot be read",
     "no_fit": "no living star of the grid fits, under these priors",
     "edge": "at the lightest or the last star of the isochrones, so it may lie beyond them",
+    "poor_fit": "the best models miss by more than the errors allow; see the residuals",
     "imprecise": "too few effective draws for the intervals to be relied on",
+    "discounted": "fitted without a measurement that disagrees with the others",
 }
 
 
@@ -47,24 +50,22 @@ class Job:
         self,
         photometry: Source,
         *,
-        grid: Grid = None,
+        grid: Grid | GridSource = None,
         priors: Mapping[str, Any] | None = None,
         ignore: str | Sequence[str] = (),
+        rename: Mapping[str, str] | None = None,
+        gaia: str | None = None,
         extinction: Mapping[str, float] | None = None,
+        enhancement: float | None = None,
         discrepancy: bool = True,
         rows: int = CHUNK,
         progressbar: bool = True,
     ) -> None:
-        grid = open_grid(grid)
-        tables = iter_photometry(photometry, bands_of(grid), ignore=ignore, rows=rows)
-        first = next(tables, None)
-        if first is None or not len(first):
-            raise InputError("the table has no stars")
-        fit = grid_emulator(grid, progressbar=progressbar)
-        self.columns = first.columns
-        self.passbands = passbands_of(fit, first.bands)
-        self.setting = Setting(fit, first, priors, extinction, discrepancy)
-        self.chunks = _chunks(self.setting, chain([first], tables))
+        reading = read_field(photometry, grid, ignore=ignore, rename=rename, gaia=gaia, rows=rows)
+        fit = grid_emulator(reading.grid, progressbar=progressbar)
+        self.columns, self.passbands = reading.stars.columns, reading.passbands
+        self.setting = Setting(fit, reading.stars, priors, extinction, discrepancy, enhancement)
+        self.chunks = _chunks(self.setting, reading.chunks)
 
 
 def fit_stars(
@@ -83,8 +84,14 @@ def fit_stars(
         text, or fixed numbers.
     ignore : sequence of str
         Columns not to use.
+    rename : dict, optional
+        The name under which to read a column, such as ``{"mag1": "V"}``.
+    gaia : {"DR3", "DR2"}, optional
+        The release of the Gaia photometry. The default is DR3, unless the table shows DR2.
     extinction : dict, optional
-        A_band/A_V, to replace or add to the defaults.
+        A constant A_band/A_V, where the tabulated extinction is absent or not wanted.
+    enhancement : float, optional
+        The [alpha/Fe] of old, metal-poor stars. The default is 0.4, for a scaled-solar grid.
     discrepancy : bool
         Allow for the ways in which models miss real stars. Turn it off for simulated ones.
 
@@ -93,11 +100,16 @@ def fit_stars(
     DataFrame
         One row a star: for each of ``RESULTS`` the median and ``_lower`` and ``_upper`` (95%),
         then ``chi2``, ``effective_draws``, and a ``flag`` with its ``note``; see ``FLAGS``.
+        Last come the measurements that were ``discounted``, and each one's ``residual_``.
     """
     seed, job = seed_of(random_seed), Job(photometry, progressbar=progressbar, **options)
-    with progress("Fitting stars", None, progressbar):
-        tree = Tree(job.setting)
-        return pd.concat([fit_chunk(tree, chunk, seed) for chunk in job.chunks], ignore_index=True)
+    with progress("Fitting stars", None, progressbar) as advance:
+        tree, parts = Tree(job.setting), []
+        for chunk in job.chunks:
+            parts.append(fit_chunk(tree, chunk, seed))
+            for _ in chunk.problem:
+                advance()
+    return pd.concat(parts, ignore_index=True)
 
 
 def _chunks(setting: Setting, tables: Iterator[Photometry]) -> Iterator[Chunk]:
@@ -114,19 +126,27 @@ def fit_chunk(tree: Tree, chunk: Chunk, seed: int) -> pd.DataFrame:
     usable = np.flatnonzero(readable)
     measured = chunk.measured.take(usable)
     with threadpool_limits(1):
-        found = summarise(tree, measured, seed)
-    fits = fitting(found.misfit, measured)
+        found, fitted, bad = summarise_robustly(tree, measured, seed)
+    fits = fitting(found.misfit, fitted)
     doubts = {
         "no_fit": ~fits,
         "edge": (found.stage < EDGE) | (found.stage > 1 - EDGE),
+        "poor_fit": ~fitting(found.misfit, fitted, POOR_FIT),
         "imprecise": found.draws < EFFECTIVE_DRAWS / 3,
+        "discounted": bad.any(axis=1),
     }
     names = [name + suffix for name in RESULTS for suffix in ("", "_lower", "_upper")]
     values = np.where(fits[:, None], found.quantiles.reshape(-1, len(names)), np.nan)
     table = pd.DataFrame(values.round(5), index=usable, columns=names)
     table["chi2"], table["effective_draws"] = found.misfit.round(2), found.draws.round()
     table["flag"] = np.select(list(doubts.values()), list(doubts), "")
-    table = table.reindex(range(len(chunk.problem))).fillna({"flag": "bad_row"})
-    table["note"] = np.where(readable, table["flag"].map(FLAGS).fillna(""), chunk.problem)
+    table["discounted"] = [" ".join(compress(tree.names, own)) for own in bad]
+    residuals = np.where(measured.variances.T < UNKNOWN_SD**2, found.residuals, np.nan)
+    for name, residual in zip(tree.names, residuals.T, strict=False):
+        table[f"residual_{name}"] = residual.round(3)
+    table = table.reindex(range(len(chunk.problem))).fillna({"flag": "bad_row", "discounted": ""})
+    notes = np.where(readable, table["flag"].map(FLAGS).fillna(""), chunk.problem)
+    table.insert(list(table).index("flag") + 1, "note", notes)
+    table = table.astype(dict.fromkeys(["flag", "note", "discounted"], str))
     labels = pd.DataFrame({"row": chunk.first_row + table.index, **chunk.identifiers})
     return pd.concat([labels, table], axis=1)

@@ -25,7 +25,10 @@ PARTICLES = 1500
 
 
 class OneStar:
-    """The likelihood of rows (n, 5) of ``PARAMETERS`` and ``stage``, times the mass function."""
+    """The likelihood of rows (n, 5) of ``PARAMETERS`` and ``stage``, times their density.
+
+    That density is the mass function's and the populations'.
+    """
 
     def __init__(self, photometry: Source, row: int, options: dict[str, Any]) -> None:
         options = {"progressbar": False, **options}
@@ -55,14 +58,15 @@ class OneStar:
         stage = np.rint(rows[:, 4]).astype(int).clip(0, self.last)
         parts = setting.emulated[stage].T, setting.fixed[stage].T, setting.scattered[..., None]
         covariance = stars.covariance(*parts).T + np.diag(measured.variances[:, 0])
-        residual = (measured.values - stars.expected).T - rows[:, 2:4] @ setting.shifts
+        seen = stars.expected + setting.dust(rows[:, 3], stars.log_teff)
+        residual = (measured.values - seen).T - np.outer(rows[:, 2], setting.grey)
         misfit = (residual * np.linalg.solve(covariance, residual[..., None])[..., 0]).sum(axis=1)
         misfit += ((parallax_of(rows[:, 2]) - measured.parallax) / measured.parallax_sd) ** 2
         return misfit, np.log(stars.density) - np.linalg.slogdet(covariance)[1] / 2
 
     def __call__(self, rows: np.ndarray, _: int) -> np.ndarray:
         allowed = np.isfinite(rows).all(axis=1) & (rows[:, 3] >= 0)
-        for name, (low, high) in self.setting.isochrones.bounds.items():
+        for name, (low, high) in self.setting.bounds.items():
             values = rows[:, PARAMETERS.index(name)]
             allowed &= (low <= values) & (values <= high)
         found = np.full(len(rows), -np.inf)

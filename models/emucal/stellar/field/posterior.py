@@ -6,7 +6,7 @@ No start is needed, and every mode gets its own weight.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import logsumexp, ndtri
 from scipy.stats import chi2, qmc
 
 from emucal.stellar.field.descent import Chosen, choose_boxes
@@ -18,8 +18,8 @@ from emucal.stellar.field.tree import Tree
 # The first attempt keeps this many boxes a level and draws this many stars. Each next takes more.
 BOXES, POINTS, GROWTH, ATTEMPTS = 256, 2048, 4, 4
 EFFECTIVE_DRAWS = 300
-# A star is beyond the models if its misfit would be this rare by chance.
-NO_FIT = 1e-5
+# A star fits poorly, or is beyond the models, if its misfit would be this rare by chance.
+POOR_FIT, NO_FIT = 0.01, 1e-5
 QUANTILES = np.array([0.5, 0.025, 0.975])
 # Arrays of about this many model stars stay in the processor's cache.
 BATCH = 16384
@@ -30,14 +30,18 @@ class Summary(NamedTuple):
     draws: np.ndarray  # (n,) their effective number
     misfit: np.ndarray  # (n,) the median chi-square
     stage: np.ndarray  # (n,) the median, as a share of the isochrone's length
+    log_evidence: np.ndarray  # (n,) up to a constant
+    residuals: np.ndarray  # (n, k) measured, less the posterior mean
 
 
-def summarise(tree: Tree, measured: Measured, seed: int) -> Summary:
+def summarise(tree: Tree, measured: Measured, seed: int, attempts: int = ATTEMPTS) -> Summary:
     """Every star uses the same random numbers, so its result does not depend on the others."""
     count = len(measured.known)
-    found = Summary(np.empty((count, len(RESULTS), 3)), *np.empty((3, count)))
+    quantiles, residuals = np.empty((count, len(RESULTS), 3)), np.empty(measured.values.T.shape)
+    draws, misfit, stage, log_evidence = np.empty((4, count))
+    found = Summary(quantiles, draws, misfit, stage, log_evidence, residuals)
     left, rng = np.arange(count), np.random.default_rng(seed)
-    for effort in (GROWTH**attempt for attempt in range(ATTEMPTS)):
+    for effort in (GROWTH**attempt for attempt in range(attempts)):
         luck = [-np.log(rng.random(len(level.log_prior))) for level in tree.levels]
         uniforms = qmc.Sobol(8, rng=rng).random(POINTS * effort).T.clip(1e-9, 1 - 1e-9)
         offset = uniforms[7, 0]
@@ -59,9 +63,9 @@ def summarise(tree: Tree, measured: Measured, seed: int) -> Summary:
     return found
 
 
-def fitting(misfit: np.ndarray, measured: Measured) -> np.ndarray:
+def fitting(misfit: np.ndarray, measured: Measured, rarity: float = NO_FIT) -> np.ndarray:
     """Whether each star's median chi-square is one that the models could give."""
-    return misfit < chi2.isf(NO_FIT, measured.known)
+    return misfit < chi2.isf(rarity, measured.known)
 
 
 def _sample(tree: Tree, stars: Located, chosen: Chosen, uniforms: np.ndarray) -> Summary:
@@ -72,11 +76,14 @@ def _sample(tree: Tree, stars: Located, chosen: Chosen, uniforms: np.ndarray) ->
     models = tree.stars(places)
     mean = models.expected.reshape(-1, *boxes.shape)
     covariance = tree.covariance(models, places).reshape(-1, *boxes.shape)
-    weighed = weigh(tree, stars, mean, covariance, for_av, ndtri(for_distance))
-    prior = models.density.reshape(boxes.shape) * size.prod(axis=0)
-    shares = shares_of(weighed.log_weight + np.log(prior) - chosen.log_chance)
-
     surface = np.reshape([models.log_teff, models.log_g], (2, *boxes.shape))
+    weighed = weigh(tree, stars, mean, covariance, surface[0], for_av, ndtri(for_distance))
+    prior = models.density.reshape(boxes.shape) * size.prod(axis=0)
+    log_weights = weighed.log_weight + np.log(prior) - chosen.log_chance
+    shares = shares_of(log_weights)
+    seen = mean + tree.grey[:, None, None] * weighed.distance_modulus
+    seen += tree.dust(weighed.av, surface[0])
+
     log_teff, log_g = tree.surface.draw(surface, stars.measured, ndtri(for_surface[:, None]))
     drawn = tree.parameters(places) | {
         "distance_modulus": weighed.distance_modulus,
@@ -94,6 +101,8 @@ def _sample(tree: Tree, stars: Located, chosen: Chosen, uniforms: np.ndarray) ->
         draws=1 / (chosen.noise + (shares**2).sum(axis=1)),
         misfit=found["misfit"][:, 0],
         stage=found["stage"][:, 0] / (tree.shape[2] - 1),
+        log_evidence=logsumexp(np.fmax(log_weights, -1e30), axis=1) - np.log(boxes.shape[1]),
+        residuals=(stars.measured.values - np.einsum("knm,nm->kn", seen, shares)).T,
     )
 
 

@@ -1,6 +1,6 @@
 """The statistical model of one field star, as both of its samplers see it.
 
-``measured ~ N(A (isochrone + distance_modulus + av ratios), A C A' + errors)``, where ``A`` makes
+``measured ~ N(A (isochrone + distance_modulus + extinction), A C A' + errors)``, where ``A`` makes
 colours of bands and ``C`` holds the emulator's error, the zero points and the intrinsic scatter.
 """
 
@@ -12,8 +12,12 @@ import xarray as xr
 from scipy.linalg import block_diag
 
 from emucal.priors import Prior
-from emucal.stellar.bands import extinction_ratios
-from emucal.stellar.isochrones import Isochrones
+from emucal.stellar.alpha import iron_bounds, metallicity, plateau_for
+from emucal.stellar.bands import extinction_law
+from emucal.stellar.columns import SPECTROSCOPY
+from emucal.stellar.dust import Dust
+from emucal.stellar.field.populations import OLDEST, population_density
+from emucal.stellar.isochrones import Isochrones, grid_attributes, passbands_of
 from emucal.stellar.photometry import Photometry
 from emucal.stellar.priors import (
     PARAMETERS,
@@ -25,12 +29,12 @@ from emucal.stellar.priors import (
 )
 
 RESULTS = (*PARAMETERS, "mass", "teff", "log_g")
-SPECTROSCOPY = ("teff", "log_g", "feh")
 # The errors assumed where a table gives none. Those of teff and parallax are relative.
 ASSUMED = {"magnitude": 0.02, "teff": 0.025, "log_g": 0.2, "feh": 0.15, "parallax": 0.1}
 # How far a star's log Teff, log g and surface [Fe/H] stray from those of a model that looks alike.
 SPECTRAL_SCATTER = np.array([0.006, 0.04, 0.05])
-OLDEST = 10.14
+# What was not measured has this sd, and so says nothing.
+UNKNOWN_SD = 1e9
 # The mean and sd of the distance modulus: a disc about a kpc deep.
 DISTANCE = (10.0, 2.5)
 # The mean extinction starts at the first, grows by the second each kpc, and levels at the third.
@@ -38,12 +42,14 @@ DUST = (0.01, 0.7, 1.0)
 
 
 def field_priors(bounds: Bounds, given: Mapping[str, Any] | None = None) -> dict[str, Prior]:
-    """The priors of a field star. ``av`` is absent unless given; see :func:`mean_extinction`."""
+    """The priors of a field star. ``av`` is absent unless given; see :func:`mean_extinction`.
+
+    The defaults for age and [Fe/H] only set their ranges. :func:`population_density` shapes them.
+    """
     young, old = bounds["log_age"]
     defaults = {
-        # Close to a steady rate of star formation.
-        "log_age": f"TruncatedNormal(10, 0.7, {young}, {min(old, max(OLDEST, young + 0.1))})",
-        "feh": "StudentT(3, -0.1, 0.25)",
+        "log_age": f"Uniform({young}, {min(old, max(OLDEST, young + 0.1))})",
+        "feh": "Uniform({}, {})".format(*bounds["feh"]),
         "distance_modulus": f"Normal{DISTANCE}",
     }
     given = named_priors(given, PARAMETERS)
@@ -70,6 +76,11 @@ class Measured(NamedTuple):
     def take(self, stars: np.ndarray) -> "Measured":
         return Measured(*(part[..., stars] for part in self))
 
+    def without(self, dropped: np.ndarray) -> "Measured":
+        """The same stars, as if the measurements ``dropped`` (n, k) had not been made."""
+        variances = np.where(dropped.T, UNKNOWN_SD**2, self.variances)
+        return self._replace(variances=variances, known=self.known - dropped.sum(axis=1))
+
 
 class Surface(NamedTuple):
     """How a star's own log Teff and log g follow from its model's."""
@@ -91,8 +102,10 @@ class Setting:
     ----------
     matrix : (k, b + 3) array
         Makes those from the bands, ``log_teff``, ``log_g`` and ``feh``.
-    shifts : (2, k) array
-        What a unit of distance modulus, and of ``av``, adds to them.
+    grey : (k,) array
+        What a unit of distance modulus adds to them.
+    dust : Dust
+        What extinction adds to them.
     emulated, fixed : (p, k, k) arrays
     scattered : (k, k) array
         At each stage, the model's covariance is
@@ -106,15 +119,20 @@ class Setting:
         priors: Mapping[str, Any] | None = None,
         extinction: Mapping[str, float] | None = None,
         discrepancy: bool = True,
+        enhancement: float | None = None,
     ) -> None:
         self.isochrones = isochrones = Isochrones(fit, [*stars.bands, "log_teff", "log_g"])
-        self.priors = field_priors(isochrones.bounds, priors)
+        self.plateau = plateau_for(grid_attributes(fit), isochrones.bounds, enhancement)
+        self.bounds = iron_bounds(isochrones.bounds, self.plateau)
+        self.priors = field_priors(self.bounds, priors)
+        self._given = named_priors(priors, PARAMETERS).keys()
+        self.names = stars.names
         self.spectroscopy = [name for name in SPECTROSCOPY if name in stars.columns]
         chosen = np.eye(3)[np.isin(SPECTROSCOPY, self.spectroscopy)]
         self.matrix = block_diag(stars.matrix, chosen)
         bands, outputs = self.matrix[:, :-3], self.matrix[:, :-1]
-        ratios = extinction_ratios(stars.bands, extinction)
-        self.shifts = np.array([bands.sum(axis=1), bands @ ratios])
+        law = extinction_law(stars.bands, extinction, passbands_of(fit, stars.bands))
+        self.grey, self.dust = bands.sum(axis=1), Dust(bands @ law.coefficients)
         self.emulated = outputs @ isochrones.covariance @ outputs.T
         offsets = np.r_[zero_point_sds(stars.bands), SPECTRAL_SCATTER] * discrepancy
         variances = np.pad(isochrones.floor, [(0, 0), (0, 1)]) + offsets**2
@@ -124,8 +142,12 @@ class Setting:
 
     def nodes(self, feh: np.ndarray, log_age: np.ndarray, stages: np.ndarray) -> np.ndarray:
         """(m, s, k + 5): the parts of :class:`ModelStars` at whole ``stages`` (m, s)."""
-        curves, at = self.isochrones(feh, log_age), (np.arange(len(feh))[:, None], stages)
-        density = curves.weights
+        scaled, (low, high) = metallicity(feh, log_age, self.plateau), self.isochrones.bounds["feh"]
+        curves = self.isochrones(scaled.clip(low, high), log_age)
+        at = np.arange(len(feh))[:, None], stages
+        density = curves.weights * population_density(feh, log_age, self._given)[:, None]
+        # Only old stars, with their alpha elements, can be as poor in iron as the bounds allow.
+        density[scaled < low - 1e-6] *= 1e-30
         density[:, [0, -1]] *= 2
         values, ones = curves.values[at], np.ones_like(density[at])
         expected = np.dstack([values, feh[:, None] * ones]) @ self.matrix.T
@@ -146,7 +168,8 @@ class Setting:
         parallax, error = stars.extra("parallax")
         error = np.where(np.isnan(error), np.hypot(ASSUMED["parallax"] * parallax, 0.1), error)
         known = np.isfinite([*values, parallax])
-        value, sd = np.where(known, [*values, parallax], 0), np.where(known, [*sds, error], 1e9)
+        value = np.where(known, [*values, parallax], 0)
+        sd = np.where(known, [*sds, error], UNKNOWN_SD)
         return Measured(value[:-1], sd[:-1] ** 2, value[-1], sd[-1], known.sum(axis=0))
 
 
@@ -158,7 +181,7 @@ class ModelStars(NamedTuple):
     log_g: np.ndarray
     log_mass: np.ndarray
     scale: np.ndarray  # of the emulator's error
-    density: np.ndarray  # the mass function, for each unit of stage
+    density: np.ndarray  # the mass function for each unit of stage, times the populations' density
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "ModelStars":

@@ -1,8 +1,9 @@
 """A star's distance and extinction, given a model star.
 
-Both are linear in the magnitudes, so they are drawn from nearly their exact conditional. With the
-residual ``r`` and the shifts ``a`` and ``d`` of a unit of distance modulus and of ``av``, the
-chi-square is ``|r - shift a - av d|**2``. ``ra`` is the product of ``r`` and ``a`` in that norm.
+Both are nearly linear in the magnitudes, so they are drawn from nearly their exact conditional.
+With the residual ``r``, the shift ``a`` of a unit of distance modulus, and the linear and curved
+parts ``d`` and ``e`` of the extinction, the chi-square is ``|r - shift a - av d - bend(av) e|**2``.
+``ra`` is the product of ``r`` and ``a`` in that norm.
 """
 
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from emucal.stellar.distance import modulus_of, parallax_of
+from emucal.stellar.dust import bend, bend_slope
 from emucal.stellar.field.setting import Measured, mean_extinction
 from emucal.stellar.field.shares import shares_of
 from emucal.stellar.field.tree import Tree
@@ -53,20 +55,21 @@ def locate(tree: Tree, measured: Measured) -> Located:
 
 
 def _products(
-    tree: Tree, stars: Located, mean: np.ndarray, covariance: np.ndarray
+    tree: Tree, stars: Located, mean: np.ndarray, covariance: np.ndarray, log_teff: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Half the log determinant, and the whitened products (3, 3, n, m) of residual and shifts.
+    """Half the log determinant, and the whitened products (4, 4, n, m) of r, a, d and e.
 
     It is a Cholesky factorisation with the many small matrices along the last axes.
     """
     k, values = len(mean), stars.measured.values[..., None]
-    lower = np.empty((k, k + 3, *mean.shape[1:]))
-    lower[:, k] = values - tree.shifts[0, :, None, None] * stars.centre - mean
-    lower[:, k + 1 :] = tree.shifts.T[..., None, None]
+    lower = np.empty((k, k + 4, *mean.shape[1:]))
+    lower[:, k] = values - tree.grey[:, None, None] * stars.centre - mean
+    lower[:, k + 1] = tree.grey[:, None, None]
+    lower[:, k + 2], lower[:, k + 3] = tree.dust.ratios(log_teff)
     start, determinant = 0, np.ones(mean.shape[1:])
     for j in range(k):
         column = lower[j, j:]
-        column[:-3] = covariance[start : start + k - j]
+        column[:-4] = covariance[start : start + k - j]
         column[0] += stars.measured.variances[j, :, None]
         if j:
             column -= np.einsum("ji...,j...->i...", lower[:j, j:], lower[:j, j])
@@ -82,24 +85,37 @@ def weigh(
     stars: Located,
     mean: np.ndarray,
     covariance: np.ndarray,
+    log_teff: np.ndarray,
     uniform: np.ndarray | float,
     normal: np.ndarray,
 ) -> Weighed:
     """Draw ``av`` from ``uniform``, then the distance from ``normal``, for model stars (n, m)."""
-    half_log_det, ((rr, ra, rd), (_, aa, ad), (_, _, dd)) = _products(tree, stars, mean, covariance)
+    half_log_det, products = _products(tree, stars, mean, covariance, log_teff)
+    (rr, ra, rd, re), (_, aa, ad, ae), (_, _, dd, de), (_, _, _, ee) = products
     total = aa + stars.precision
     # The proposal takes the log prior of av as a parabola; see Tabulated.quadratic.
     if dust := tree.priors.get("av"):
-        (place, slope, bend), ends = tree.dust_shape, dust.x[[0, -1]]
+        (place, slope, sharpness), ends = tree.dust_shape, dust.x[[0, -1]]
     else:
-        place, slope, bend = 0.0, -1 / mean_extinction(stars.centre + ra / total), 0.0
+        place, slope, sharpness = 0.0, -1 / mean_extinction(stars.centre + ra / total), 0.0
         ends = np.array([0.0, np.inf])
-    precision = np.maximum(dd - ad**2 / total, 0.01) + bend
-    centre = (rd - ra * ad / total + slope + bend * place) / precision
+    # The same products once the distance is integrated out.
+    rd_, re_ = rd - ra * ad / total, re - ra * ae / total
+    dd_, de_, ee_ = dd - ad**2 / total, de - ad * ae / total, ee - ae**2 / total
+    pull = slope + sharpness * place
+    guess = ((rd_ + pull) / (np.maximum(dd_, 0.01) + sharpness)).clip(ends[0], min(ends[1], 40))
+    # The proposal follows the tangent to the bend at that first guess; the weights are exact.
+    tilt = bend_slope(guess)
+    offset = bend(guess) - tilt * guess
+    precision = np.maximum(dd_ + tilt * (2 * de_ + tilt * ee_), 0.01) + sharpness
+    centre = (rd_ + tilt * re_ - offset * (de_ + tilt * ee_) + pull) / precision
     av, log_proposal = _truncated_normal(centre, precision, ends[0], ends[1], uniform)
-    shift = (ra - ad * av) / total + normal / np.sqrt(total)
+    bent = bend(av)
+    along = ra - ad * av - ae * bent
+    shift = along / total + normal / np.sqrt(total)
     modulus = stars.centre + shift
-    misfit = rr + shift * (aa * shift + 2 * (ad * av - ra)) + av * (dd * av - 2 * rd)
+    misfit = rr + av * (dd * av - 2 * rd) + bent * (ee * bent + 2 * (de * av - re))
+    misfit = misfit + shift * (aa * shift - 2 * along)
     log_distance, parallax_misfit = _log_distance(tree, stars.measured, modulus)
     if dust:
         log_dust = dust(av)

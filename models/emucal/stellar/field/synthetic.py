@@ -8,8 +8,10 @@ import xarray as xr
 
 from emucal.errors import InputError
 from emucal.stellar import priors
-from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.alpha import iron_bounds, iron_of, metallicity, plateau_for
+from emucal.stellar.bands import extinction_law
 from emucal.stellar.distance import parallax_of
+from emucal.stellar.field.populations import population_density
 from emucal.stellar.field.priors import tabulate
 from emucal.stellar.field.setting import (
     DISTANCE,
@@ -17,8 +19,9 @@ from emucal.stellar.field.setting import (
     field_priors,
     mean_extinction,
 )
-from emucal.stellar.grid import STRUCTURE, read_grid
+from emucal.stellar.grid import STRUCTURE, passbands, read_grid
 from emucal.stellar.grid_runs import grid_runs
+from emucal.tables import Runs
 
 BATCH, MOST_BATCHES = 100_000, 2000
 
@@ -48,19 +51,16 @@ def simulate_stars(
         Let the stars stray from the models as :func:`fit_stars` assumes that real ones do.
     """
     rng, bands = np.random.default_rng(random_seed), list(bands)
-    runs = grid_runs(read_grid() if grid is None else grid, [*STRUCTURE, *bands])
+    grid = read_grid(bands=bands) if grid is None else grid
+    runs, law = grid_runs(grid, [*STRUCTURE, *bands]), extinction_law(bands, None, passbands(grid))
     ragged = runs.y.reshape(len(runs), len(STRUCTURE) + len(bands), -1).mT
     curves = [own[np.isfinite(own).all(axis=1)] for own in ragged]
-    places = np.repeat(runs.x, [len(own) - 1 for own in curves], axis=0)
+    lengths = [len(own) - 1 for own in curves]
+    places, chance = (part.repeat(lengths, axis=0) for part in _isochrone_chances(runs, grid))
     starts = np.vstack([own[:-1] for own in curves])
     steps = np.vstack([np.diff(own, axis=0) for own in curves])
     middle = starts[:, 0] + steps[:, 0] / 2
-    chance = priors.mass_function(np.log10(middle)) * steps[:, 0].clip(min=0) / middle
-    bounds = {name: (x.min(), x.max()) for name, x in zip(runs.inputs, runs.x.T, strict=True)}
-    for (name, ends), x in zip(bounds.items(), places.T, strict=True):
-        chance *= np.exp(tabulate(name, field_priors(bounds)[name], *ends)(x))
-        # Each isochrone stands for the values nearest to it, and an end has them on one side.
-        chance[np.isin(x, ends)] /= 2
+    chance *= priors.mass_function(np.log10(middle)) * steps[:, 0].clip(min=0) / middle
     rows: list[np.ndarray] = []
     found = 0
     while found < count:
@@ -72,7 +72,7 @@ def simulate_stars(
         av = rng.exponential(mean_extinction(modulus))
         scatter = priors.intrinsic_scatter(np.log10(stars[:, :1]))
         noise = np.hypot(sd, discrepancy * np.hypot(scatter, priors.zero_point_sds(bands)))
-        seen = stars[:, 3:] + modulus[:, None] + np.outer(av, extinction_ratios(bands))
+        seen = stars[:, 3:] + modulus[:, None] + law(av, stars[:, 1]).T
         seen = rng.normal(seen, noise)
         kept = (between[0] < seen[:, 0]) & (seen[:, 0] < between[1])
         rows.append(np.column_stack([places[taken], modulus, av, stars[:, :3], seen])[kept])
@@ -84,3 +84,18 @@ def simulate_stars(
     errors = {f"{band}_sd": sd for band in bands}
     photometry = table[bands].assign(**errors, parallax=parallax, parallax_sd=parallax_sd)
     return photometry, table[names].assign(teff=10 ** table["teff"])
+
+
+def _isochrone_chances(runs: Runs, grid: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The true [Fe/H] and log age (m, 2) of each isochrone's stars, and their prior weight (m,)."""
+    scaled, log_age = runs.x.T
+    bounds = {name: (x.min(), x.max()) for name, x in zip(runs.inputs, runs.x.T, strict=True)}
+    plateau = plateau_for(grid.attrs, bounds)
+    feh, allowed = iron_of(scaled, log_age, plateau), iron_bounds(bounds, plateau)
+    stretch = (metallicity(feh + 1e-6, log_age, plateau) - scaled) / 1e-6
+    chance = population_density(feh, log_age) / stretch
+    for (name, ends), node, x in zip(bounds.items(), runs.x.T, (feh, log_age), strict=True):
+        chance *= np.exp(tabulate(name, field_priors(allowed)[name], *allowed[name])(x))
+        # Each isochrone stands for the values nearest to it, and an end has them on one side.
+        chance[np.isin(node, ends)] /= 2
+    return np.column_stack([feh, log_age]), chance

@@ -23,6 +23,7 @@ class Level(NamedTuple):
     """Boxes along the last axis, each summed up as a normal distribution of its stars."""
 
     log_prior: np.ndarray  # (n,)
+    log_teff: np.ndarray  # (n,)
     mean: np.ndarray  # (k, n)
     covariance: np.ndarray  # (k (k + 1) / 2, n), the upper triangle by rows
 
@@ -39,7 +40,7 @@ class Tree:
     """
 
     def __init__(self, setting: Setting) -> None:
-        limits = LIMITS | setting.isochrones.bounds
+        limits = LIMITS | setting.bounds
         self.priors: dict[str, Tabulated] = {
             name: tabulate(name, prior, *limits[name]) for name, prior in setting.priors.items()
         }
@@ -51,7 +52,8 @@ class Tree:
         )
         self.shape, self._table = np.array(table.shape[:3]), table.reshape(-1, table.shape[3])
         self._strides = np.array([self.shape[1] * self.shape[2], self.shape[2], 1], dtype="i4")
-        self.shifts, self.surface = setting.shifts, setting.surface
+        self.grey, self.dust, self.surface = setting.grey, setting.dust, setting.surface
+        self.names, self.photometric = setting.names, len(setting.names)
         self._upper = np.triu_indices(len(setting.matrix))
         self._emulated, self._fixed, self._scattered = (
             part[:, *self._upper].T.copy()
@@ -59,6 +61,12 @@ class Tree:
         )
         self.low, self.size = self._split(setting)
         self.levels = self._summarise()
+
+    def fingerprint(self) -> bytes:
+        """All that a result depends on besides its star. The boxes sum up the grid and bands."""
+        arrays = [*self.levels[0], self.grey, self.dust.coefficients, *self.surface]
+        arrays += [part for prior in self.priors.values() for part in prior]
+        return " ".join(self.names).encode() + b"".join(part.tobytes() for part in arrays)
 
     def stars(self, places: np.ndarray) -> ModelStars:
         """The table's stars at places (3, n), with the priors of feh and age in their density."""
@@ -108,6 +116,7 @@ class Tree:
         stars = self._inside(self.low, self.size)
         prior = stars.density.reshape(8, -1).mean(axis=0) * self.size.prod(axis=0)
         members = stars.expected.reshape(len(stars.expected), 8, -1)
+        log_teff = stars.log_teff.reshape(8, -1).mean(axis=0)
         centres = self.low + self.size / 2
         within, levels = self.covariance(self.stars(centres), centres), []
         for _ in range(LEVELS):
@@ -117,7 +126,8 @@ class Tree:
             within += [
                 (apart[i] * apart[j]).mean(axis=0) for i, j in zip(*self._upper, strict=True)
             ]
-            levels.append(Level(np.log(prior), mean, within))
+            levels.append(Level(np.log(prior), log_teff, mean, within))
+            log_teff = log_teff.reshape(-1, FAN).mean(axis=1)
             prior = prior.reshape(-1, FAN).sum(axis=1)
             members = mean.reshape(len(mean), -1, FAN).mT
             within = within.reshape(len(within), -1, FAN).mean(axis=2)
