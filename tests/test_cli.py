@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import emucal as ec
-from emucal.cli import main
+from emucal.cli import emulation, main
 from emucal.simulators import design, oscillator
 
 HOSTILE = "<b>a$^$"
@@ -67,7 +67,7 @@ def test_a_new_process_predicts_the_same_without_pymc(folder):
 )
 def test_bad_input_is_one_line_without_pymc(folder, arguments, message):
     done = fresh(folder, *arguments.split())
-    assert (done.returncode, done.stdout) == (2, "set()\n")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (2, "set()")
     assert re.fullmatch(f"error: .*{message}.*\n", done.stderr)
     assert not (folder / "x.nc").exists()
 
@@ -79,6 +79,58 @@ def test_help_needs_no_pymc(folder):
 def test_an_input_is_never_overwritten(folder, capsys):
     assert run("predict", folder / "fit.nc", folder / "new.csv", "-o", folder / "new.csv") == 2
     assert "is also an input" in capsys.readouterr().err
+
+
+def test_predictions_in_pieces_are_those_made_at_once(folder, capsys, monkeypatch):
+    monkeypatch.chdir(folder)
+    x = design(7, 3, seed=2) * 1.3
+    pd.DataFrame(x, columns=["first", "b", "c"]).assign(note="n").to_csv("far.csv", index=False)
+    monkeypatch.setattr(emulation, "PIECE", 2 * len(TIMES))
+    assert run("predict", "fit.nc", "far.csv", "--rename", f"first={HOSTILE}", "-o", "p.pq") == 0
+    printed, found = capsys.readouterr(), pd.read_parquet("p.pq")
+    assert "columns passed over: note" in printed.out
+    assert printed.err.count("of 7 rows lie outside") == printed.err.count("warning") == 1
+    assert found["row"].tolist() == np.repeat(np.arange(7), len(TIMES)).tolist()
+    with pytest.warns(ec.EmucalWarning):
+        expected = ec.predict("fit.nc", x)
+    np.testing.assert_allclose(found["mean"], expected["mean"].values.ravel(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "line"),
+    [
+        ("emulate runs.csv --inputs b,k --rename c=k --outputs y --coordinate t", "b, c as k"),
+        ("predict fit.nc runs.csv", "columns passed over: y0, "),
+        ("validate fit.nc --test runs.csv", "curves: y, at 21 positions of t from 0 to 1"),
+        ("history-match fit.nc obs.csv", "noise sd: y_sd"),
+    ],
+)
+@pytest.mark.parametrize("output", [[], ["-o", "dry.nc"]])
+def test_a_dry_run_says_how_tables_are_read(folder, capsys, monkeypatch, arguments, line, output):
+    monkeypatch.chdir(folder)
+    assert run(*arguments.split(), "--dry-run", *output) == 0
+    printed = capsys.readouterr().out
+    assert printed.count(line) == 1
+    assert printed.endswith("nothing was computed or written.\n")
+    assert not (folder / "dry.nc").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "text"),
+    [
+        ("--ignore run", 2, "rows 3, 5: 'y' is -999"),
+        ("--ignore run --failed=NaN,-999", 0, "4 runs, and 2 passed over as failed"),
+        ("--ignore run --keep=-999", 0, "rows matched to the inputs by run"),
+        ("--ignore run --coordinate x,z", 2, "several coordinates"),
+        ("--ignore run -o fit.csv", 2, "written as NetCDF"),
+    ],
+)
+def test_emulate_reads_two_tables(tmp_path, capsys, monkeypatch, options, status, text):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "x.csv").write_text("Run,a\n" + "".join(f"{k},{k / 7}\n" for k in range(6)))
+    (tmp_path / "y.csv").write_text("run,y\n3,0.3\n1,-999\n5,0.5\n0,-999\n2,0.2\n4,0.4\n")
+    assert run("emulate", "x.csv", "y.csv", "--dry-run", *options.split()) == status
+    assert text in "".join(capsys.readouterr())
 
 
 def test_validate_calibrate_and_report(folder, capsys, monkeypatch):

@@ -69,11 +69,18 @@ def test_pymc_is_not_imported():
     [
         ("design --bound a=0 --runs 5 -o d.csv", "two numbers"),
         ("design --bound a=0:1 --runs 5 -o d.csv", "commas between"),
-        ("design --bound a=0,1 --runs 5 -o d.csv --plot d.doc", "must end in"),
-        ("next-runs fit.nc --runs 5 -o fit.nc", "also an input"),
+        ("design --bound a=0,1 --runs 5 -o d.csv --plot d.doc", "a figure is written as"),
     ],
 )
 def test_bad_commands_write_nothing(command, message, capsys, tmp_path):
     run(command, status=2)
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_next_runs_never_overwrite_their_result(tmp_path, capsys):
+    (path := tmp_path / "fit.nc").write_text("precious")
+    with pytest.raises(SystemExit):
+        main(["next-runs", str(path), "--runs", "5", "-o", str(path)])
+    assert "also an input" in capsys.readouterr().err
+    assert path.read_text() == "precious"

@@ -10,6 +10,7 @@ NAN = np.nan
 DESIGN = {"load": [0.0, 1.0], "b": [0.0, 1.0]}
 SCALARS = read_runs(DESIGN, {"B": [1, 2], "V": [3, 4]})
 CURVES = read_runs(DESIGN, {"B1": [1, 2], "B3": [1, 2], "V2": [3, 4], "V9": [3, 4]}, coordinate="t")
+PAIR = read_observations({"B": 1, "V": 3}, SCALARS)
 
 
 def test_entries_follow_the_rows_and_absent_inputs_are_calibrated():
@@ -90,7 +91,7 @@ def test_mistakes_are_named(table, options, message):
 )
 def test_a_covariance_with_or_without_labels(tmp_path, text):
     (tmp_path / "c.csv").write_text(text)
-    assert read_covariance(tmp_path / "c.csv", 2).tolist() == [[2, 0.5], [0.5, 1]]
+    assert read_covariance(tmp_path / "c.csv", PAIR).tolist() == [[2, 0.5], [0.5, 1]]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_a_covariance_with_or_without_labels(tmp_path, text):
 )
 def test_a_bad_covariance(matrix, message):
     with pytest.raises(InputError, match=message):
-        read_covariance(matrix, 2)
+        read_covariance(matrix, PAIR)
 
 
 def test_published_data_are_read_as_they_come(shared):
@@ -116,3 +117,73 @@ def test_published_data_are_read_as_they_come(shared):
     assert list(found.controls) == ["R", "rho_ball"]
     entries = np.column_stack([found.position, found.value, found.sd])
     np.testing.assert_allclose(entries, expected[["height", "time", "sd_time"]], rtol=1e-14)
+
+
+MATRIX = np.array([[4, 1, 0.5], [1, 3, 0.25], [0.5, 0.25, 2]])
+THREE = {"star": ["p", "q", "r"], "load": [0.25, 0.5, 0.75], "t": [1.5, 2, 3], "B": [1, 2, 1]}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [THREE["star"], THREE["load"], THREE["t"], ["B1.5", "B2", "b_3"], ["t=1.5", "t=2", "t=3"]],
+)
+@pytest.mark.parametrize("form", ["frame", "both sides", "header", "rows apart"])
+def test_a_covariance_is_put_in_the_order_of_the_observations(tmp_path, labels, form):
+    source = pd.DataFrame(MATRIX, labels, labels).iloc[[2, 0, 1], [2, 0, 1]]
+    if form != "frame":
+        frame = source.iloc[::-1] if form == "rows apart" else source
+        frame.to_csv(source := tmp_path / "c.csv", index=form != "header")
+    seen = read_observations(THREE, CURVES, ignore="star")
+    assert_array_equal(read_covariance(source, seen), MATRIX)
+
+
+def test_a_covariance_follows_outputs_by_either_name():
+    seen = read_observations({"blue": 1, "V": 3}, SCALARS, rename={"blue": "B"})
+    for labels in (["V", "B"], ["V", "blue"]):
+        given = pd.DataFrame([[1, 0], [0, 2]], labels, labels)
+        assert read_covariance(given, seen).diagonal().tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("labels", [["r", "q", "z"], [2, 0, 1], ["t1", "t2", "t3"], [1, 2, 3]])
+def test_covariance_labels_that_settle_no_order_are_refused(labels):
+    seen = read_observations({"t": [3, 1, 2], "B": [1, 2, 1]}, CURVES)
+    with pytest.raises(InputError, match="the labels"):
+        read_covariance(pd.DataFrame(MATRIX, labels, labels), seen)
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        ("id,B\n1,1.5\n2,1.7\nmean,1.6\nsd,0.1\n", 4),
+        (",B,V\nmean,1.6,3\nvariance,0.1,0.2\n", 2),
+        ("id,B\nAverage:,1.6\na,1.5\nb,1.7\n", 2),
+        ("B,id\n1.5,a\n1.7,b\n0.1,Std. Dev.\n", 4),
+        ("id,B\na,1.5\nb,1.7\nc,1.6\nmin,1.5\nmax,1.7\n", 6),
+        ("id,B\na,1\na,2\nSubtotal,3\nb,1\nb,1\nSubtotal,2\n", 4),
+    ],
+)
+def test_summary_rows_are_refused(tmp_path, text, row):
+    (path := tmp_path / "o.csv").write_text(text)
+    with pytest.raises(InputError, match=f"row {row}: .* labels a summary"):
+        read_observations(path, SCALARS, ignore="id")
+    with pytest.raises(InputError, match="labels a summary"):
+        read_observations(pd.read_csv(path, index_col=0), SCALARS, ignore="id")
+
+
+@pytest.mark.parametrize(
+    "labels", [["ok", "ok", "ok", "error"], ["min", "low", "max", "nominal"], ["mean"] * 4]
+)
+def test_categories_are_not_summaries(labels):
+    assert len(read_observations({"kind": labels, "B": [1, 2, 1, 2]}, SCALARS, ignore="kind")) == 4
+
+
+def test_a_code_for_a_missing_measurement_is_refused():
+    with pytest.raises(InputError, match=r"row 1 .*'B': -999 seems to mark a missing"):
+        read_observations({"B": [1.5, -999]}, SCALARS)
+    assert read_observations({"B": [1.5, 1000]}, SCALARS).value[1] == 1000
+
+
+def test_the_account_names_what_was_passed_over():
+    found = read_observations({"note": ["a", "b"], "B": [1, NAN]}, SCALARS, ignore="note")
+    for line in ("columns passed over: note", "measuring nothing: 1", "unknown: load, b"):
+        assert line in found.reading

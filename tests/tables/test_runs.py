@@ -180,6 +180,7 @@ def test_an_sd_column_is_the_runs_own_noise(name, outputs):
     assert Runs.from_dataset(runs.subset([1]).to_dataset()).sd.tolist() == [[0.5, 0]]
     assert read_like(table, runs).sd.tolist() == runs.sd.tolist()
     assert read_runs(table, inputs="a", ignore=name).sd is None
+    assert read_runs(table, inputs="a", ignore="y").outputs.names == ["z"]
     assert read_runs(table, inputs="a", outputs=["y", name]).outputs.names == ["y", name]
 
 
@@ -188,3 +189,111 @@ def test_curves_have_noise_by_point_or_as_a_whole():
     long = {"a": [1, 1, 2, 2], "t": [1, 2, 1, 2], "B": [3, 5, 4, 6], "sd_B": [0.1, 0.3, 0.2, 0.4]}
     for table in (wide, long):
         assert read_runs(table, inputs="a", coordinate="t").sd.tolist() == [[0.1, 0.3], [0.2, 0.4]]
+
+
+@pytest.mark.parametrize("name", ["y_err", "yerr", "e_y", "y_var", "sigma_y", "y (SE)", "sd"])
+def test_another_measure_of_spread_is_not_taken_for_an_output(name):
+    table = {"a": [1, 2], "y": [3, 4], name: [0.1, 0.5]}
+    with pytest.raises(InputError, match="uncertainty of 'y'"):
+        read_runs(table, inputs="a")
+    assert read_runs(table, inputs="a", rename={name: "y_sd"}).sd.tolist() == [[0.1], [0.5]]
+    assert read_runs(table, inputs="a", outputs=["y", name]).sd is None
+
+
+FIELD = xr.Dataset(
+    {
+        "a": ("member", [0.5, 0.25, 1]),
+        "T": (("member", "lat", "lon"), np.arange(18.0).reshape(3, 2, 3)),
+    },
+    {"lat": [10, 20], "lon": [0, 5, 10]},
+)
+FLAT = FIELD.to_dataframe().reset_index().drop(columns="member")
+
+
+@pytest.mark.parametrize("source", [FIELD, FIELD.drop_vars("lat"), FLAT, FLAT.iloc[1:][::-1]])
+@pytest.mark.parametrize("options", [{}, {"ignore": "lat"}, {"outputs": "T"}])
+def test_a_second_axis_never_becomes_replicates(source, options):
+    with pytest.raises(InputError, match="'lat'; outputs over several coordinates"):
+        read_runs(source, inputs="a", coordinate="lon", **options)
+
+
+def test_an_axis_needs_naming_and_there_is_only_one():
+    with pytest.raises(InputError, match="'lon'; name it in coordinate="):
+        read_runs(FLAT[FLAT["lat"] == 10], inputs="a", ignore="lat")
+    with pytest.raises(InputError, match="'lat', 'lon' cannot all be coordinates"):
+        read_runs(FIELD, inputs="a", coordinate=["lat", "lon"])
+    assert read_runs(FIELD, inputs=["a", "lat"], coordinate=["lon"]).y.shape == (6, 3)
+
+
+def test_named_replicates_keep_their_own_curves():
+    whole = read_runs(FIELD, inputs="a", coordinate="lon", rename={"lat": "replicate"})
+    assert_array_equal(whole.y, FIELD["T"].values.reshape(6, 3))
+    shuffled = FLAT.rename(columns={"lat": "seed"}).sample(frac=1, random_state=0)
+    runs = read_runs(shuffled, inputs="a", coordinate="lon", ignore="seed")
+    assert sorted(runs.y.tolist()) == whole.y.tolist()
+
+
+def test_noisy_counts_are_not_an_axis():
+    y = np.random.default_rng(0).integers(0, 3, (60, 30))
+    assert len(read_runs(np.repeat(np.arange(10), 6), y)) == 60
+
+
+def wide(headers, **options):
+    table = {"a": [1, 2]} | {name: [k, k + 1] for k, name in enumerate(headers.split(";"))}
+    return read_runs(table, inputs="a", coordinate="t", **options).outputs
+
+
+@pytest.mark.parametrize(
+    ("headers", "positions"),
+    [
+        ("y0,5;y1;y1,5", [0.5, 1, 1.5]),
+        ("y-2;y-1;y0", [-2, -1, 0]),
+        ("y_-1;y_-2", [-2, -1]),
+        ("y2024;y2025", [2024, 2025]),
+        ("y1e-3;y1e-2", [0.001, 0.01]),
+    ],
+)
+def test_wide_headers_are_read_as_meant(headers, positions):
+    assert (wide(headers).names, wide(headers).position.tolist()) == (["y"], positions)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        "2024-01-01;2024-01-02",
+        "y_2024-01;y_2024-02",
+        "y1/31/2024;y2/1/2024",
+        "y20240131;y20240201",
+        "y31.01.2024;y01.02.2024",
+        "y2024Q4;y2025Q1",
+        "y10:30;y11:00",
+        "y.2;y.9;y.11",
+        "y-1;y-2;y-3",
+        "y0_5;y1;y1_5",
+        "y0p5;y1;y1p5",
+        "y500;y1,000",
+        "y1,1;y1,2;y2,1",
+        "Jan24;Feb24;Mar24",
+    ],
+)
+def test_unclear_wide_headers_are_refused(headers):
+    with pytest.raises(InputError, match="must be named <output><number>"):
+        wide(headers)
+
+
+def test_choosing_a_curve_does_not_drop_its_unclear_points():
+    with pytest.raises(InputError, match="'y0p5' has a letter"):
+        wide("y0p5;y1;y2", outputs="y")
+
+
+def test_rename_maps_any_column():
+    table = {"Fe/H": [1, 2], "blue1": [3, 4], "blue2.5": [5, 6], "sd_blue": [0.1, 0.2], "k": [0, 0]}
+    rename = {"fe/h": "feh", "blue": "B"}
+    runs = read_runs(table, inputs="feh", outputs="B", coordinate="t", rename=rename)
+    assert (runs.outputs.position.tolist(), runs.sd[1].tolist()) == ([1, 2.5], [0.2, 0.2])
+    assert "inputs: Fe/H as feh" in runs.reading
+    assert "columns passed over: k" in runs.reading
+    assert_array_equal(read_like(table, runs, rename=rename).y, runs.y)
+    assert_array_equal(read_inputs(table, runs, rename={"Fe/H": "feh"}), runs.x)
+    with pytest.raises(InputError, match="the same name, 'k'"):
+        read_runs(table, inputs="k", rename={"Fe/H": "k"})

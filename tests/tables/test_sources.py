@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from emucal.errors import InputError
-from emucal.tables import files, iter_tables, read_table, table, write_csv
+from emucal.errors import EmucalWarning, InputError
+from emucal.tables import astronomy, files, iter_tables, read_table, table, write_table
 
 VALUES = [[0.5, -1.25], [2.0, 1234.5]]
 FRAME = pd.DataFrame(VALUES, columns=["a", "y"])
@@ -36,6 +36,14 @@ def read(tmp_path, text, name="t.csv"):
         "Two words\na y\n0.5 -1.25\n2 1234.5\n",
         "My runs\nSeed,42\n\na , y \n 0.5, \N{MINUS SIGN}1.25\n2 ,1234.5\n",
         "My runs,\n,\na,y,\n0.5,-1.25,\n2,1234.5\n",
+        '"a" "y"\n"1" 0.5 -1.25\n"2" 2 1234.5\n',
+        '"a","y"\n"7",0.5,-1.25\n"3",2,1234.5\n',
+        "a\ty\nfirst\t0.5\t-1.25\nsecond\t2\t1234.5\n",
+        "a y\n0,5 -1,25\n2 1234,5\n",
+        "# a y\n# m kg/s\n0.5 -1.25\n2 1234.5\n",
+        "a y\n--- ---\n0.5 -1.25\n2 1234.5\n",
+        "a,y\n0.5,-1.25\n#1,7\n#0.7,3\n2,1234.5\n",
+        pytest.param("# note, again\n" * 1500 + "a;y\n0.5;-1.25\n2;1234.5\n", id="long comment"),
         ",a,y\n0,0.5,-1.25\n1,2,1234.5\n",
         "Unnamed: 0,a,y\n0,0.5,-1.25\n1,2,1234.5\n",
     ],
@@ -56,6 +64,19 @@ def test_layouts_of_text_agree(tmp_path, text):
         ("a,,y\n1,2,3\n", "column 2 has values but no name"),
         ("a,y\n1,2\n3,4\n5", "row 4: has 1 cells"),
         ("a,y\n1,2\n3,4,5\n6,7\n", "row 3: has 3 cells"),
+        ("a\ty\tz\n1\t2\t3\n4\t5", "row 3: has 2 cells"),
+        ("a,y,z\n1,2,3\n4,5\n6,7,8\n", "row 3: has 2 cells"),
+        ("a y z\n1 2 3\n4 5\n6 7\n6 7 8\n1 2 3\n", "row 3: has 2 cells"),
+        ("a\ty\tz\n" + "1\t2\t30\n" * 5 + "1\t30\n", "row 7: has 2 cells"),
+        ("a,y\n1,0,5\n2,0,7\n", "row 2: has 3 cells"),
+        ("a,y\nm,s\n1,2\n", "row 2: .*row of units"),
+        ("a y\nm s\n1 2\n", "row 2: .*row of units"),
+        ("a y\n[furlong] [week]\n1 2\n", "row 2: .*row of units"),
+        ("a y\nkg\n1 2\n", "row 2: .*row of units"),
+        ('{\n "a": [1, 2]\n}', "is JSON; the formats that are read"),
+        ('[{"a": 1}]', "is JSON; the formats that are read"),
+        (b"RDX3\nX\n", "an R data file; the formats that are read"),
+        (b"\x93NUMPY\x01", "binary file.*the formats that are read"),
         ("a,y\n1,2\nTotal,2\n", "row 3: 'Total'"),
         ("Title\n\na,y\n1,2\n\n3,oops\n", r"t.csv, row 6, column 'y'.*'oops'"),
         ("a,y\n1,NaN\n", "row 2, column 'y'.*'NaN'"),
@@ -95,14 +116,28 @@ def save(frame, path):
             frame.to_parquet(path)
         case ".nc":
             frame.to_xarray().to_netcdf(path, engine="h5netcdf")
-        case ".csv" | ".gz":
+        case ".feather":
+            frame.to_feather(path)
+        case ".csv" | ".gz" | ".xz" | ".bz2":
             frame.to_csv(path)
         case suffix:
             astropy = pytest.importorskip("astropy.table")
             astropy.Table.from_pandas(frame).write(path, format={".vot": "votable"}.get(suffix))
 
 
-FORMATS = ["csv", "csv.gz", "xlsx", "parquet", "nc", "ecsv", "fits", "vot"]
+FORMATS = [
+    "csv",
+    "csv.gz",
+    "csv.xz",
+    "csv.bz2",
+    "xlsx",
+    "parquet",
+    "feather",
+    "nc",
+    "ecsv",
+    "fits",
+    "vot",
+]
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
@@ -165,6 +200,92 @@ def test_masked_entries_are_empty():
     np.testing.assert_array_equal(found.numbers("a"), [1, np.nan])
 
 
+def test_astropy_tables_keep_their_masks_and_units(tmp_path):
+    astropy = pytest.importorskip("astropy.table")
+    column = astropy.MaskedColumn([1.0, 2.0], mask=[False, True], unit="arcsec")
+    sources = [astropy.QTable({"plx": column, "n": [1, 2]})]
+    for name in ("t.fits", "t.ecsv", "t.vot"):
+        sources[0].write(tmp_path / name, format="votable" if name == "t.vot" else None)
+        sources.append(tmp_path / name)
+    for source in sources:
+        for found in (read_table(source), next(iter_tables(source))):
+            np.testing.assert_array_equal(found.numbers("plx"), [1, np.nan])
+            assert found.units == {"plx": "arcsec"}
+
+
+def test_gaia_bulk_files_are_read_in_blocks(tmp_path, monkeypatch):
+    pytest.importorskip("astropy")
+    monkeypatch.setattr(astronomy, "_BLOCK_CELLS", 6)
+    text = (
+        "# %ECSV 1.0\n# ---\n# delimiter: ','\n# datatype:\n"
+        "# - {name: source_id, datatype: int64}\n# - {name: plx, unit: mas, datatype: float32}\n"
+        "# - {name: flag, datatype: bool}\n# meta:\n"
+        + "".join(f"#   key{k}: {k}\n" for k in range(1000))
+        + 'source_id,plx,flag\n6917529027641081857,null,"False"\n2,0.5,null\n3,2,"True"\n'
+    )
+    whole = read(tmp_path, gzip.compress(text.encode()), "GaiaSource.csv.gz")
+    for parts in ([whole], list(iter_tables(whole.where, rows=2))):
+        values = np.concatenate([part.numbers("plx") for part in parts])
+        np.testing.assert_array_equal(values, [np.nan, 0.5, 2])
+        assert (parts[0].text("source_id")[0], parts[-1].rows[-1]) == ("6917529027641081857", 2)
+        assert parts[-1].units == {"plx": "mas"}
+
+
+def test_vizier_text_gives_its_units(tmp_path):
+    found = read(tmp_path, "#Title: stars\n\nHIP\tPlx\n \tmas\n---\t-----\n1\t2.5\n")
+    assert (found.values.tolist(), found.units) == ([[1, 2.5]], {"Plx": "mas"})
+
+
+@pytest.mark.parametrize("header", ["id,y\n", "id y\n", "# id y\n"])
+@pytest.mark.parametrize("third", ["r3", "#3"])
+def test_labels_may_start_with_a_hash(tmp_path, header, third):
+    rows = f"#1,0.5\n#2,1.5\n# a remark\n{third},2.5\n".replace(",", header[-3])
+    found = read(tmp_path, header + rows)
+    assert found.numbers("y").tolist() == [0.5, 1.5, 2.5]
+    assert "lines passed over as comments: 4" in found.notes
+
+
+def test_a_row_that_may_be_commented_out_is_pointed_out(tmp_path):
+    with pytest.warns(EmucalWarning, match="row 3: .*is read as data"):
+        assert len(read(tmp_path, "id,y\n1,0.5\n#2,1.5\n3,2.5\n")) == 3
+    with pytest.warns(EmucalWarning, match="row 3: .*is left out"):
+        assert len(read(tmp_path, "id,y\nr1,0.5\n#r2,1.5\nr3,2.5\n")) == 2
+
+
+def test_one_column_may_have_decimal_commas(tmp_path):
+    assert read(tmp_path, "y\n0,5\n-1,25\n2\n").numbers("y").tolist() == [0.5, -1.25, 2]
+
+
+@pytest.mark.parametrize("separator", "\t,")
+def test_rows_may_omit_their_trailing_cells(tmp_path, separator):
+    text = "# No,V,BV,N\n1,9.5,0.5,2\n2,9.7\n3,9.1,,1\n4,9.2,0.6\n".replace(",", separator)
+    found = read(tmp_path, text)
+    for part in (found, next(iter_tables(found.where, lenient=True))):
+        np.testing.assert_array_equal(part.numbers("N"), [2, np.nan, 1, np.nan])
+        assert part.notes == ("lines with their last cells taken as empty: 3, 5",)
+
+
+def test_a_repeated_name_matters_only_if_it_is_used(tmp_path):
+    found = read(tmp_path, "a,note,y,note,a\n1,p,2,q,1\n")
+    assert found.matrix(["a", "y"]).tolist() == [[1, 2]]
+    with pytest.raises(InputError, match="more than one column is named 'note'"):
+        found.text("note")
+
+
+@pytest.mark.parametrize("name", ["t.json", "t.RData", "t.rds", "t.npz", "t.xls"])
+def test_other_formats_are_refused_with_those_that_are_read(tmp_path, name):
+    with pytest.raises(InputError, match=r"not read; .*CSV.*Parquet"):
+        read(tmp_path, gzip.compress(b"RDX3"), name)
+
+
+@pytest.mark.parametrize("name", ["m45_webda.txt", "m13_bv.txt", "ngc188_base9.phot"])
+def test_photometry_is_read_as_its_owners_saved_it(shared, name):
+    path = shared / "outside" / "photometry" / name
+    found = read_table(path)
+    assert len(found) == len(path.read_text().splitlines()) - 1
+    assert not found.bad.any()
+
+
 def test_limits_bind_whole_tables_but_not_chunked_ones(tmp_path, monkeypatch):
     text = "a,y\n" + "1,2\n" * 100
     monkeypatch.setattr(table, "MAX_CELLS", 50)
@@ -185,7 +306,7 @@ def test_missing_astropy_is_explained(tmp_path, monkeypatch):
 def test_written_numbers_return_exactly_and_text_stays_text(tmp_path):
     rng = np.random.default_rng(0)
     values = rng.normal(size=4) * 10.0 ** rng.integers(-200, 200, 4)
-    write_csv(pd.DataFrame({"v": values, "=name": ["=1+1", "@x", "-3", "B"]}), tmp_path / "o.csv")
+    write_table(pd.DataFrame({"v": values, "=name": ["=1+1", "@x", "-3", "B"]}), tmp_path / "o.csv")
     found = read_table(tmp_path / "o.csv")
     np.testing.assert_array_equal(found.numbers("v"), values)
     assert found.text("=name").tolist() == ["=1+1", "@x", "-3", "B"]
@@ -194,13 +315,13 @@ def test_written_numbers_return_exactly_and_text_stays_text(tmp_path):
 @pytest.mark.parametrize("text", ["plain", 'a "b", c', "two\nlines", "two\rlines"])
 def test_written_tables_return_whatever_their_text_holds(tmp_path, text):
     columns = {text: [text, None], "n": [2**62 + 1, 2], "v": [np.nan, 0.1], "ok": [True, False]}
-    write_csv(frame := pd.DataFrame(columns), tmp_path / "o.csv")
+    write_table(frame := pd.DataFrame(columns), tmp_path / "o.csv")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "o.csv"), frame)
     assert (b'"' in (tmp_path / "o.csv").read_bytes()) == (text != "plain")
 
 
 def test_a_written_table_is_compressed_if_its_name_says_so(tmp_path):
-    write_csv(FRAME, tmp_path / "o.csv.gz")
+    write_table(FRAME, tmp_path / "o.csv.gz")
     assert gzip.decompress((tmp_path / "o.csv.gz").read_bytes()) == b"a,y\n0.5,-1.25\n2,1234.5\n"
 
 

@@ -1,5 +1,6 @@
 """Commands for designs, Sobol indices and history matching."""
 
+import io
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from emucal.cli.app import (
+    DryRun,
     Fit,
     Ignore,
     Level,
@@ -27,6 +29,7 @@ from emucal.cli.app import (
     sds,
     show_findings,
     show_table,
+    stop_if,
 )
 from emucal.errors import InputError
 
@@ -45,10 +48,10 @@ def design(
     plot: Plot = None,
     seed: Seed = None,
 ) -> None:
-    """Write a space-filling first design, as CSV."""
+    """Write a space-filling first design, as a table."""
     import emucal as ec
 
-    _check_outputs(output, plot)
+    _check_outputs(output, "table", plot)
     runs = ec.first_design(_bounds(bound), count, log=names(log), method=method, random_seed=seed)
     _write_runs(runs, output)
     _save_figure(lambda: ec.plot_design(runs), plot)
@@ -66,7 +69,7 @@ def next_runs(
     """Write the runs that most improve the emulator, everywhere or where the data point."""
     import emucal as ec
 
-    _check_outputs(output, plot, result)
+    _check_outputs(output, "table", plot, result)
     loaded = ec.load(result)
     runs = ec.next_runs(loaded, count, bounds=_bounds(bound), random_seed=seed)
     left = 100 * runs.attrs["variance_left"][-1]
@@ -89,7 +92,7 @@ def sobol(
     import emucal as ec
     from emucal.analysis.sensitivity import sobol_table
 
-    _check_outputs(output, plot, fit)
+    _check_outputs(output, "result", plot, fit)
     result = ec.sobol(fit, bounds=_bounds(bound), samples=samples, level=level, random_seed=seed)
     show_table(sobol_table(result))
     save_result(result, output)
@@ -111,16 +114,19 @@ def history_match(
     rename: Rename = None,
     plot: Plot = None,
     seed: Seed = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Find the inputs that the observations do not rule out."""
     import emucal as ec
     from emucal.analysis.history import region_table
 
-    _check_outputs(output, plot, fit, *observations)
+    _check_outputs(output, "result", plot, fit, *observations)
     fitted = ec.load(fit)
+    observed = read_observed(observations, fitted, ignore, rename)
+    stop_if(dry_run)
     result = ec.history_match(
         fitted,
-        read_observed(observations, fitted, ignore, rename),
+        observed,
         noise_sd=sds(noise_sd, "--noise-sd"),
         discrepancy_sd=sds(discrepancy_sd, "--discrepancy-sd") or 0.0,
         bounds=_bounds(bound),
@@ -140,25 +146,28 @@ def _bounds(given: list[str] | None) -> dict[str, Any]:
     return {name: numbers(text, "--bound") for name, text in pairs(given, "--bound").items()}
 
 
-def _check_outputs(output: Path | None, plot: Path | None, *sources: Path) -> None:
-    check_output(output, *sources)
-    if plot:
-        if plot.suffix.lower() not in (".png", ".pdf", ".svg"):
-            raise InputError(f"{plot}: a figure's name must end in .png, .pdf or .svg")
-        check_output(plot, output, *sources)
+def _check_outputs(
+    output: Path | None, kind: Literal["result", "table"], plot: Path | None, *sources: Path
+) -> None:
+    check_output(output, *sources, kind=kind)
+    check_output(plot, *sources, kind="figure")
+    if output and plot and output.resolve() == plot.resolve():
+        raise InputError(f"{plot}: --plot and --output need different files")
 
 
 def _write_runs(runs: Any, output: Path) -> None:
-    from emucal.tables import write_csv
+    from emucal.tables import write_table
 
-    write_csv(runs, output)
+    write_table(runs, output)
     typer.echo(f"Wrote {len(runs)} runs to {output}, with seed {runs.attrs['seed']}")
 
 
 def _save_figure(make: Callable[[], Any], plot: Path | None) -> None:
-    from emucal.storage import atomic
+    from emucal.storage.destinations import atomic, endings_of
 
     if plot:
-        with atomic(plot) as temporary:
-            make().savefig(temporary, dpi=150)
+        image = io.BytesIO()  # matplotlib's PDF writer cannot report a failed write
+        make().savefig(image, format=endings_of(plot)[0][1:] or "png", dpi=150)
+        with atomic(plot, "figure") as temporary:
+            temporary.write_bytes(image.getvalue())
         typer.echo(f"Wrote {plot}")

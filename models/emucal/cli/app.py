@@ -110,13 +110,15 @@ def sds(given: list[str] | None, option: str) -> float | dict[str, float] | None
 def read_observed(
     paths: list[Path], fit: Any, ignore: list[str] | None, rename: list[str] | None
 ) -> list[Any]:
-    """Each experiment's observations."""
+    """Each experiment's observations. A column to rename need be in only one of the tables."""
     import emucal as ec
+    from emucal.tables import read_table
+    from emucal.tables.renaming import rename_columns
 
-    runs, renamed = ec.emulator_of(fit).runs, renames(rename)
-    return [
-        ec.read_observations(path, runs, ignore=names(ignore), rename=renamed) for path in paths
-    ]
+    runs = ec.emulator_of(fit).runs
+    known = [*runs.inputs, *runs.outputs.names]
+    tables = rename_columns([read_table(path) for path in paths], renames(rename), known)
+    return [ec.read_observations(table, runs, ignore=names(ignore)) for table in tables]
 
 
 def check_output(output: Path | None, *sources: Path | None, kind: "Kind | None" = None) -> None:
@@ -152,9 +154,11 @@ def save_result(result: Any, output: Path | None) -> None:
 
 
 def write_long(found: Any, output: Path) -> None:
-    """Write a Dataset of predictions as CSV, one line for each predicted value."""
-    from emucal.tables import write_csv
+    """Write a Dataset of predictions, or an iterable of them, with a row for each value."""
+    from emucal.tables import write_table
 
-    table = found.to_dataframe(found["mean"].dims).dropna(subset="mean").reset_index()
-    write_csv(table, output)
-    typer.echo(f"Wrote {len(table)} predictions to {output}")
+    pieces = [found] if hasattr(found, "data_vars") else found
+    count = write_table(
+        (p.to_dataframe(p["mean"].dims).dropna(subset="mean").reset_index() for p in pieces), output
+    )
+    typer.echo(f"Wrote {count} predictions to {output}")

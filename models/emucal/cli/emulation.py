@@ -1,5 +1,8 @@
 """Commands for Step A: emulate, predict and validate."""
 
+import re
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,10 +11,12 @@ from typer import Argument, Option
 
 from emucal.cli.app import (
     At,
+    DryRun,
     Fit,
     Ignore,
     Level,
     Output,
+    Rename,
     Saved,
     Seed,
     app,
@@ -19,14 +24,19 @@ from emucal.cli.app import (
     names,
     numbers,
     pairs,
+    renames,
     save_result,
     show_findings,
     show_table,
+    stop_if,
     write_long,
 )
 from emucal.errors import InputError
 
-Failed = Annotated[list[str] | None, Option(help="What marks a failed output, such as NaN.")]
+Failed = Annotated[list[str] | None, Option(help="What marks a failed output, as NaN,-999.")]
+Keep = Annotated[str | None, Option(help="Real values that look like such marks.")]
+# Predictions are made and written in pieces of about this many values.
+PIECE = 1_000_000
 
 
 @app.command()
@@ -38,7 +48,9 @@ def emulate(
     outputs: Annotated[str | None, Option(help="The outputs; by default all others.")] = None,
     coordinate: Annotated[str | None, Option(help="The axis of curves, such as eep.")] = None,
     ignore: Ignore = None,
+    rename: Rename = None,
     failed: Failed = None,
+    keep: Keep = None,
     log: Annotated[str | None, Option(help="Inputs and outputs on a log scale: a,y.")] = None,
     model: Annotated[Literal["gp", "pca", "deep"] | None, Option(help="The emulator.")] = None,
     preset: Annotated[Literal["poster"] | None, Option(help="The poster's exact model.")] = None,
@@ -57,21 +69,24 @@ def emulate(
     chains: int | None = None,
     target_accept: float | None = None,
     seed: Seed = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Fit an emulator to simulator runs (Step A)."""
     import emucal as ec
     from emucal.emulators.describe import describe
     from emucal.emulators.specs import as_model, poster
 
-    check_output(output, runs, results)
+    check_output(output, runs, results, kind="result")
     table = ec.read_runs(
         runs,
         results,
         inputs=names(inputs) or None,
         outputs=names(outputs) or None,
-        coordinate=coordinate,
+        coordinate=names(coordinate) or None,
         ignore=names(ignore),
-        failed=failed,
+        rename=renames(rename),
+        failed=_markers(failed),
+        keep=numbers(keep, "--keep") or (),
     )
     spec = _changed(
         poster(table, model) if preset else as_model(model, table),
@@ -79,6 +94,7 @@ def emulate(
         priors=pairs(prior, "--prior"),
         basis=_given(components=components, shared=shared),
     )
+    stop_if(dry_run)
     fit = ec.emulate(
         table,
         spec,
@@ -90,6 +106,12 @@ def emulate(
     typer.echo(describe(ec.emulator_of(fit)))
     show_findings(fit)
     typer.echo(f"Wrote {output}")
+
+
+def _markers(failed: list[str] | None) -> list[str]:
+    """``--failed``, split at commas, unless the one in ``-999,9`` is a decimal comma."""
+    is_decimal = re.compile(r"-?[0-9]+,[0-9]{1,2}").fullmatch
+    return [mark for text in failed or [] for mark in ([text] if is_decimal(text) else names(text))]
 
 
 def _changed(
@@ -121,13 +143,44 @@ def predict(
     level: Level = 0.95,
     draws: Annotated[int | None, Option(help="How many of Step A's draws to mix.")] = None,
     noise: Annotated[bool, Option(help="Include a noisy simulator's own scatter.")] = True,
+    rename: Rename = None,
+    dry_run: DryRun = False,
 ) -> None:
-    """Predict the simulator at new inputs, as CSV."""
+    """Predict the simulator at new inputs, as a table with a row for each value."""
+    import emucal as ec
+    from emucal.emulators.predict import MAX_VALUES, outputs_at, warn_outside
+    from emucal.tables import read_inputs
+    from emucal.tables.export import check_table
+
+    check_output(output, fit, new, kind="table")
+    fitted, positions = ec.load(fit), numbers(at, "--at")
+    emulator = ec.emulator_of(fitted)
+    x = read_inputs(new, emulator.runs, rename=renames(rename))
+    emulator.scaling.check(x)
+    width = len(outputs_at(emulator.runs.outputs, positions)[0])
+    if len(x) * width > MAX_VALUES:
+        raise InputError(
+            f"{new}: asks for {len(x) * width:,} values, and the limit is {MAX_VALUES:,}; "
+            "split the table, or choose positions with --at"
+        )
+    if output:
+        check_table(output, len(x) * width)
+    warn_outside(emulator, x)
+    stop_if(dry_run)
+    options = {"at": positions, "level": level, "draws": draws, "noise": noise}
+    write_long(_in_pieces(fitted, x, max(PIECE // width, 1), options), output)
+
+
+def _in_pieces(fit: Any, x: Any, rows: int, options: dict[str, Any]) -> Iterator[Any]:
+    """Predictions at ``rows`` rows of ``x`` at a time, numbered as in the whole."""
     import emucal as ec
 
-    check_output(output, fit, new)
-    found = ec.predict(fit, new, at=numbers(at, "--at"), level=level, draws=draws, noise=noise)
-    write_long(found, output)
+    for start in range(0, len(x), rows):
+        with warnings.catch_warnings():
+            # This has been said once, of all the rows.
+            warnings.filterwarnings("ignore", message=".* rows lie outside the runs")
+            piece = ec.predict(fit, x[start : start + rows], **options)
+        yield piece.assign_coords(row=piece["row"] + start)
 
 
 @app.command()
@@ -135,21 +188,32 @@ def validate(
     fit: Fit,
     test: Annotated[Path | None, Option(help="Further runs to score on.")] = None,
     test_outputs: Annotated[Path | None, Option(help="Their outputs, if apart.")] = None,
+    rename: Rename = None,
     failed: Failed = None,
+    keep: Keep = None,
     exact: Annotated[bool, Option("--exact", help="Refit without each run in turn.")] = False,
     folds: Annotated[int | None, Option(help="Refit without each of this many folds.")] = None,
     output: Saved = None,
     seed: Seed = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Score an emulator by leave-one-out, or on a test set."""
     import emucal as ec
     from emucal.tables import read_like
 
-    check_output(output, fit, test, test_outputs)
-    if (test_outputs or failed) and not test:
-        raise InputError("--test-outputs and --failed need --test")
+    check_output(output, fit, test, test_outputs, kind="result")
+    if (test_outputs or rename or failed or keep) and not test:
+        raise InputError("--test-outputs, --rename, --failed and --keep need --test")
     fitted = ec.load(fit)
-    runs = test and read_like(test, ec.emulator_of(fitted).runs, test_outputs, failed=failed)
+    runs = test and read_like(
+        test,
+        ec.emulator_of(fitted).runs,
+        test_outputs,
+        rename=renames(rename),
+        failed=_markers(failed),
+        keep=numbers(keep, "--keep") or (),
+    )
+    stop_if(dry_run)
     result = ec.validate(fitted, runs, exact=exact, folds=folds, random_seed=seed)
     show_table(ec.score_table(result))
     show_findings(result)

@@ -107,7 +107,8 @@ def _validation(spec: Validation, runs: Runs, scaling: Scaling, files: _Files) -
     if (source := spec.test) is None:
         return Given({}, {})
     table = _isochrones(source.isochrones, files) if source.isochrones else files.find(source.file)
-    test = read_like(table, runs, files.find(source.outputs_file), failed=source.failed)
+    options = source.model_dump(exclude={"file", "outputs_file", "isochrones"})
+    test = read_like(table, runs, files.find(source.outputs_file), **options)
     scaling.check(test.x)
     return Given({"test": test}, files.checksums)
 
@@ -119,7 +120,7 @@ def _calibration(spec: Calibration, runs: Runs, files: _Files) -> Given:
     ]
     seen, labels = read_experiments(experiments, runs, spec.noise_sd)
     path = files.find(spec.noise_covariance)
-    covariance = None if path is None else read_covariance(path, len(seen))
+    covariance = None if path is None else read_covariance(path, seen)
     problem = pose(_Unfitted(runs), seen, labels, spec.priors, covariance, spec.discrepancy)
     if unknown := sorted(spec.truth.keys() - set(problem.free)):
         raise InputError(f"truth of {unknown[0]}: the parameters are {', '.join(problem.free)}")

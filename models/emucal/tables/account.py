@@ -29,6 +29,8 @@ def account(table: Table, roles: Mapping[str, Sequence[str]], *notes: str) -> st
     lines += filter(None, notes)
     if unused:
         lines.append(f"columns passed over: {_shown(table, unused, most=40)}")
+    if table.labels is not None:
+        lines.append(f"rows labelled: {shortened(table.labels.tolist(), 4)}")
     lines += table.notes
     text = "\n  ".join([f"{table.where}: {counted(len(table), 'row')}", *lines])
     announce(text, table.where)

@@ -34,11 +34,14 @@ def as_array(source: Any, where: str) -> np.ndarray:
         raise InputError(f"{where}: its rows differ in length") from error
 
 
-def array_table(array: np.ndarray, names: Sequence[str], where: str) -> Table:
+def array_table(source: Any, names: Sequence[str], where: str) -> Table:
     """An (n,) or (n, k) array as a table with the given ``k`` names."""
+    array = as_array(source, where)
     if array.ndim not in (1, 2) or math.prod(array.shape[1:]) != len(names):
         raise InputError(f"{where}: expected shape (rows, {len(names)}), got {array.shape}")
-    return _table(names, list(array.reshape(len(array), len(names)).T), where)
+    table = _table(names, list(array.reshape(len(array), len(names)).T), where)
+    labels = index_labels(source.index) if isinstance(source, pd.Series) else None
+    return replace(table, labels=labels, is_array=True)
 
 
 def mapping_table(source: Mapping[Any, Any], where: str) -> Table:

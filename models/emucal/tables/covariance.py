@@ -1,48 +1,175 @@
 """Read the full covariance of the observations' noise."""
 
+import re
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from emucal.errors import InputError
+from emucal.tables.account import account, shortened
 from emucal.tables.arrays import array_table, as_array
+from emucal.tables.curves import split_point
+from emucal.tables.data import Observations
+from emucal.tables.header import NUMERIC
 from emucal.tables.sources import Source, has_names, read_table
+from emucal.tables.table import Names, Table, listed
+
+# What each observation is called in some way of naming them, and the labels as read that way.
+type _Naming = tuple[list[Any], list[Any]]
 
 
-def read_covariance(source: Source, n: int) -> np.ndarray:
-    """An (n, n) symmetric, positive definite matrix, in the order of the observations' entries.
+def read_covariance(source: Source, observations: Observations | int) -> np.ndarray:
+    """An (N, N) symmetric, positive definite matrix, in the order of the observations' entries.
 
     Parameters
     ----------
     source : path, DataFrame or array
-        A file may have a header row and a first column of labels; they are not used.
+        Rows and columns that have labels are put in the order of the observations that they
+        name. Without labels, or with labels that only count, they must be in that order already.
     """
+    n = observations if isinstance(observations, int) else len(observations)
     if has_names(source):
         table = read_table(source, header_optional=True)
     else:
         array = np.atleast_2d(as_array(source, "the covariance"))
         table = array_table(array, [str(k) for k in range(array.shape[1])], "the covariance")
+    body, columns, across, down = _frame(table, n)
+    # A covariance is symmetric, so labels on one side serve for both. But a DataFrame's default
+    # index, or R's row numbers, only count.
+    sides = [labels for labels in (across, down) if labels is not None and n > 1]
+    orders = [
+        _order(labels, observations, table) for labels in sides if not isinstance(observations, int)
+    ]
+    named = [order for order in orders if order is not None] or [np.arange(n)]
+    by_column, by_row = named[0], named[-1]
+    labelled = [column for column in table.columns if column not in columns]
+    moved = any((order != np.arange(n)).any() for order in named)
+    account(
+        table,
+        {"labels": labelled, "covariance": columns},
+        "reordered by its labels" if moved else "taken in the order of the observations",
+    )
+    body, columns = body.take(by_row), [columns[k] for k in by_column]
+    return _checked(body, columns)
+
+
+def _frame(table: Table, n: int) -> tuple[Table, list[str], list[str] | None, list[str] | None]:
+    """The matrix's own rows and columns, and any labels across its top and down its side."""
     columns = [column for column in table.columns if column not in table.index]
-    skip = 1 if len(table) == n + 1 and _counts(table.values[0, -n:]) else 0
-    if len(columns) == n + 1 and len(table) - skip == n:
-        labels, bad = table.lenient(columns[0])
-        if bad[skip:].all() or (np.diff(labels[skip:]) == 1).all():
-            columns = columns[1:]
-    if (len(table) - skip, len(columns)) != (n, n):
+    skip, side = len(table) - n, len(columns) - n
+    # A matrix that is one too large has a number in its corner, where labels leave a gap.
+    too_large = (skip or side) and (table.is_array or (skip and side and table.values[0, 0] > 0))
+    if skip not in (0, 1) or side not in (0, 1) or too_large:
         raise InputError(
             f"{table.where}: expected a {n} x {n} matrix, one row and column for each observed "
             f"value, got {len(table)} x {len(columns)}"
         )
-    matrix = table.matrix(columns, complete=True)[skip:]
+    body = table.take(slice(skip, None))
+    labelling = [*columns[:side], *table.index]
+    down = None if body.labels is None else body.labels.tolist()
+    if labelling:
+        down = ["_".join(parts) for parts in zip(*map(body.text, labelling), strict=True)]
+    columns = columns[side:]
+    # A header of numbers cannot be told from data, except by making one row too many.
+    across = [table.text(column)[0] for column in columns] if skip else columns
+    unnamed = table.is_array or (not skip and all(re.fullmatch(r"column \d+", c) for c in columns))
+    if not table.from_one and across == [str(k) for k in range(n)]:
+        unnamed = True
+    return body, columns, None if unnamed else across, down
+
+
+def _order(labels: list[str], observations: Observations, table: Table) -> np.ndarray | None:
+    """For each observation, the place of its label; None if the labels name nothing."""
+    orders = _orders(_by_name(labels, observations))
+    if not orders:
+        orders, counting = _orders(_by_number(labels, observations)), _counting_order(labels)
+        as_given = tuple(range(len(labels)))
+        if not orders and (counting == as_given or (table.header_is_comment and not counting)):
+            return None
+        if as_given in orders:
+            return np.array(as_given)
+        # Labels 1, 2, 3 may be positions, or may count the observations.
+        if orders and counting:
+            orders.add(counting)
+    if len(orders) == 1:
+        return np.array(orders.pop())
+    cause = "can be matched to them in several ways" if orders else "do not name each of them once"
+    raise InputError(
+        f"{table.where}: the observations are of {shortened(observations.output.tolist(), 6)}, "
+        f"and the labels {listed(labels)} {cause}; label the matrix by output, position or "
+        "control, or remove the labels if it is in the observations' order"
+    )
+
+
+def _orders(namings: Iterator[_Naming]) -> set[tuple[int, ...]]:
+    """The orders that the labels have under each naming that they fit."""
+    orders = set()
+    for wanted, given in namings:
+        if wanted == given:
+            orders.add(tuple(range(len(given))))
+        elif len(set(wanted)) == len(given) and set(wanted) == set(given):
+            place = {label: k for k, label in enumerate(given)}
+            orders.add(tuple(place[label] for label in wanted))
+    return orders
+
+
+def _by_name(labels: list[str], seen: Observations) -> Iterator[_Naming]:
+    """By output, as ``B``; by output and place, as ``B264``; or by the table's own words."""
+    outputs = Names(seen.output.tolist())
+    yield seen.output.tolist(), [outputs.find(label) or label for label in labels]
+    points = [split_point(label) or (label, np.nan) for label in labels]
+    for place in _places(seen):
+        yield (
+            list(zip(seen.output.tolist(), place, strict=True)),
+            [(outputs.find(name) or name, _rounded(at)) for name, at in points],
+        )
+    if not all(map(NUMERIC.match, labels)):
+        yield from ((own.tolist(), labels) for own in seen.labels.values())
+
+
+def _by_number(labels: list[str], seen: Observations) -> Iterator[_Naming]:
+    """By position, control or identifier, as ``0.5`` or ``t=0.5``."""
+    points = [split_point(f"at_{label}") for label in labels]
+    if all(points) and len({point[0] for point in points if point}) == 1:
+        given = [_rounded(point[1]) for point in points if point]
+        yield from ((place, given) for place in _places(seen))
+        yield from ((own.tolist(), labels) for own in seen.labels.values())
+
+
+def _places(seen: Observations) -> list[list[float]]:
+    places = [*seen.controls.values(), *([] if seen.position is None else [seen.position])]
+    return [list(map(_rounded, place.tolist())) for place in places]
+
+
+def _rounded(value: float) -> float:
+    """A number to the digits that a label can be expected to keep."""
+    return value if value.is_integer() else float(f"{value:.7g}")
+
+
+def _counting_order(labels: list[str]) -> tuple[int, ...] | None:
+    """Where each of 0, 1, 2, ... or V1, V2, V3, ... is, if the labels are such a count."""
+    stem, place = labels[0].rstrip("0123456789"), {label: k for k, label in enumerate(labels)}
+    for first in (0, 1):
+        count = [f"{stem}{k + first}" for k in range(len(labels))]
+        if set(count) == place.keys():
+            return tuple(map(place.__getitem__, count))
+    return None
+
+
+def _checked(table: Table, columns: list[str]) -> np.ndarray:
+    matrix = table.matrix(columns, complete=True)
     variance = np.diag(matrix)
     if (variance <= 0).any():
         k = int(np.argmax(variance <= 0))
-        place = table.place(k + skip, columns[k])
-        raise InputError(f"{place}: a variance must be positive, got {variance[k]:g}")
+        place = table.place(k, columns[k])
+        raise InputError(f"{place}: a variance must be positive, got {variance[k]:.12g}")
     scale = np.sqrt(variance)
     correlation = matrix / scale / scale[:, None]
     if (uneven := np.abs(correlation - correlation.T) > 1e-6).any():
         i, j = np.argwhere(uneven)[0]
         raise InputError(
-            f"{table.place(i + skip, columns[j])}: the covariance is not symmetric: "
+            f"{table.place(i, columns[j])}: the covariance is not symmetric: "
             f"{matrix[i, j]:.10g} here, {matrix[j, i]:.10g} across the diagonal"
         )
     try:
@@ -50,8 +177,3 @@ def read_covariance(source: Source, n: int) -> np.ndarray:
     except np.linalg.LinAlgError as error:
         raise InputError(f"{table.where}: the covariance is not positive definite") from error
     return (matrix + matrix.T) / 2
-
-
-def _counts(row: np.ndarray) -> bool:
-    """Whether a row is a header of 0, 1, 2, ..., as pandas writes by default, or 1, 2, 3, ..."""
-    return row[0] in (0, 1) and bool((np.diff(row) == 1).all())

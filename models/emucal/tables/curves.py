@@ -8,18 +8,95 @@ import pandas as pd
 
 from emucal.errors import InputError
 from emucal.tables.data import Outputs
-from emucal.tables.table import Table, check_size, listed, quoted
+from emucal.tables.table import Names, Table, check_size, listed, quoted
 
 _POINT = re.compile(r"(.+?)[_ ]?(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)")
+_DECIMAL_COMMA = re.compile(r"(?<=[0-9]),(?=[0-9]+$)")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+# Names that end in a number, which may yet not be their position.
+_DOUBTS = {
+    "ends in a date or a time": re.compile(
+        r"[0-9][-/:][0-9.]+$|[0-9]\.[0-9]+\.[0-9]+$|[0-9]h[0-9]{2}$|(?<![0-9.])(?:19|20)[0-9]{2}"
+        r"(?:[_ ]?[QMW][0-9]+|[_ ]?(?:0[1-9]|1[0-2])[_ ]?(?:0[1-9]|[12][0-9]|3[01]))$",
+        re.IGNORECASE,
+    ),
+    "has a dot that may be a decimal point or a separator": re.compile(r"(?<![0-9])\.[0-9]+$"),
+    "has a letter that may stand for a decimal point": re.compile(r"[0-9]p[0-9]+$"),
+    "has a comma that may group thousands": re.compile(r"(?<![0-9])[1-9][0-9]{0,2},[0-9]{3}$"),
+}
 
 
 def split_point(column: str) -> tuple[str, float] | None:
-    """``"B264"`` as ``("B", 264.0)``; None if the name does not end in a number."""
-    found = _POINT.fullmatch(column)
-    return (found[1], float(found[2])) if found and not found[1].isdigit() else None
+    """``"B264"`` as ``("B", 264.0)``; None unless the name clearly ends in a position."""
+    found = _POINT.fullmatch(_DECIMAL_COMMA.sub(".", column))
+    if not found or not found[1].strip("0123456789.-") or _doubt(column):
+        return None
+    return found[1], float(found[2])
 
 
-def wide_curves(
+def _doubt(column: str) -> str | None:
+    return next((doubt for doubt, pattern in _DOUBTS.items() if pattern.search(column)), None)
+
+
+def wide_outputs(
+    table: Table, free: list[str], wanted: list[str] | None, coordinate: str
+) -> tuple[Outputs, list[str]]:
+    """The curves that the ``free`` columns hold, or only those ``wanted``; and their columns."""
+    points = {column: split_point(column) for column in free}
+    if wanted:
+        curves = Names(point[0] for point in points.values() if point)
+        chosen: dict[str, tuple[str, float] | None] = {}
+        for name in wanted:
+            curve = curves.find(name)
+            # An unclear point of this curve must be refused, and not passed over.
+            stem = re.compile(rf"{re.escape(curve or name)}[-_ .]?[0-9]")
+            chosen |= {
+                c: None for c, at in points.items() if not at and stem.match(c) and _doubt(c)
+            }
+            if curve is not None:
+                chosen |= {c: (name, at[1]) for c, at in points.items() if at and at[0] == curve}
+            elif None not in chosen.values():
+                (column,) = table.require([name])
+                chosen[column] = points.get(column)
+        points = chosen
+    form = (
+        f"{table.where}: has no column {quoted(coordinate)}, so outputs must be named "
+        "<output><number>, as B264, y_0.5 or y_-2"
+    )
+    valid = {column: point for column, point in points.items() if point}
+    if others := [column for column in points if column not in valid]:
+        doubt = _doubt(others[0])
+        cause = f", but {quoted(others[0])} {doubt}" if doubt else ""
+        raise InputError(f"{form}{cause}; rename or ignore {listed(others)}")
+    if not valid:
+        raise InputError(form)
+    if doubt := _doubt_among(valid):
+        raise InputError(f"{form}, but in {listed(list(valid)[:3])} {doubt}; rename them")
+    return _wide_curves(list(valid.values()), list(valid), coordinate, table.where)
+
+
+def _doubt_among(points: dict[str, tuple[str, float]]) -> str | None:
+    """Why names that are each clear may together mean something else."""
+    curves: dict[str, list[float]] = {}
+    for name, position in points.values():
+        curves.setdefault(name, []).append(position)
+    for name, positions in curves.items():
+        falling = len(positions) > 1 and max(positions) <= 0 and (np.diff(positions) < 0).all()
+        if falling and any(column.startswith(f"{name}-") for column in points):
+            return "the hyphen may be a minus sign or a separator"
+    if all(map(_DECIMAL_COMMA.search, points)):
+        return "the comma may be a decimal comma or separate two coordinates"
+    # As y0_5, y1, y1_5, whose curves would be y0, y and y1.
+    if any(name[-1].isdigit() and name.rstrip("0123456789") in curves for name in curves) and any(
+        len(positions) == 1 for positions in curves.values()
+    ):
+        return "the underscore may stand for a decimal point"
+    if sum(bool(re.search(rf"(?<![a-z]){_MONTH}$", name.casefold())) for name in curves) > 2:
+        return "the names are months"
+    return None
+
+
+def _wide_curves(
     points: Sequence[tuple[str, float]], columns: Sequence[str], coordinate: str, where: str
 ) -> tuple[Outputs, list[str]]:
     """The outputs that ``columns`` hold at their ``points``, and the columns in that order."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -85,6 +86,8 @@ class Runs:
     sd : (n, p) float array or None
         The known noise of each output value, as a standard deviation in the user's units. It is
         0 where a value has none, and None if no value has any.
+    reading : str
+        How the tables were understood, and what in them was passed over. It is not saved.
     """
 
     inputs: tuple[str, ...]
@@ -92,6 +95,7 @@ class Runs:
     outputs: Outputs
     y: np.ndarray
     sd: np.ndarray | None = None
+    reading: str = ""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -154,6 +158,11 @@ class Observations:
         The known noise; NaN where it is unknown.
     row : (N,) int array
         The table row, from 0, that the entry came from.
+    labels : dict of (N,) str arrays
+        What else the table calls each entry: its column, and its row's labels. A noise
+        covariance may be labelled by them. They are not saved.
+    reading : str
+        How the table was understood, and what in it was passed over. It is not saved.
     """
 
     controls: dict[str, np.ndarray]
@@ -162,9 +171,31 @@ class Observations:
     value: np.ndarray
     sd: np.ndarray
     row: np.ndarray
+    labels: dict[str, np.ndarray] = field(default_factory=dict, repr=False, kw_only=True)
+    reading: str = field(default="", repr=False, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.value)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Observations]) -> Observations:
+        """The entries of ``parts``, which have the same controls, one after another."""
+
+        def join(name: str) -> np.ndarray:
+            return np.concatenate([getattr(part, name) for part in parts])
+
+        first = parts[0]
+        labels = [name for name in first.labels if all(name in part.labels for part in parts)]
+        return cls(
+            {name: np.concatenate([p.controls[name] for p in parts]) for name in first.controls},
+            join("output"),
+            None if first.position is None else join("position"),
+            join("value"),
+            join("sd"),
+            join("row"),
+            labels={name: np.concatenate([part.labels[name] for part in parts]) for name in labels},
+            reading="\n".join(part.reading for part in parts),
+        )
 
     def to_dataset(self) -> xr.Dataset:
         """The form in which results store their observations."""
@@ -185,5 +216,7 @@ class Observations:
             {str(name): stored["setting"].sel(control=name).values for name in names},
             stored["output"].values.astype(str),
             stored["position"].values if "position" in stored else None,
-            *(stored[name].values for name in ("value", "sd", "row")),
+            stored["value"].values,
+            stored["sd"].values,
+            stored["row"].values,
         )

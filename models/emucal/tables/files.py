@@ -1,33 +1,52 @@
 """Read a table from a file of any supported kind, whole or in chunks of ``rows`` rows."""
 
+import bz2
 import gzip
-import warnings
+import lzma
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import xarray as xr
 
 from emucal.errors import InputError
-from emucal.tables.arrays import dataset_table, frame_table, mapping_table
-from emucal.tables.delimited import split_text
+from emucal.tables.arrays import dataset_table, frame_table
+from emucal.tables.astronomy import KINDS, astropy_tables, ecsv_tables
+from emucal.tables.delimited import Dialect, split_text
 from emucal.tables.header import has_number
 from emucal.tables.sheets import row_tables
 from emucal.tables.table import Table, check_size, listed
 
 MAX_BYTES = 2_000_000_000
+FORMATS = (
+    "the formats that are read are CSV and other delimited text (also as .gz, .bz2 or .xz), "
+    "Excel .xlsx, Parquet, Feather, NetCDF, FITS, ECSV and VOTable"
+)
 
-_ASTROPY = {
-    ".ecsv": "ascii.ecsv",
-    **dict.fromkeys((".fits", ".fit", ".fts"), "fits"),
-    **dict.fromkeys((".vot", ".votable", ".xml"), "votable"),
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# Formats that are not read, by the endings of their names and by their first bytes.
+_OTHER_ENDINGS = """
+    .asdf .db .doc .docx .dta .jld2 .joblib .json .jsonl .mat .ndjson .npy .npz .numbers .ods .pdf
+    .pickle .pkl .rda .rdata .rds .sas7bdat .sav .sqlite .toml .xls .xlsb .yaml .yml
+"""
+_OTHER_STARTS = {
+    "JSON": rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[{"]|\[\s*-?[0-9][-+0-9.eE]*\s*,)',
+    "an R data file": rb"RD[ABX][23]\n|X\n\0\0\0",
+    "an archive or workbook, whole or cut off, that needs unpacking or its own extension": (
+        rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh[1-9]1AY|7z\xbc\xaf|\x28\xb5\x2f\xfd"
+    ),
+    "a binary file, or one whose name lacks the extension of its format": (
+        rb"%PDF|\x80[\x02-\x05]|\x89|\x93NUMPY|\xd0\xcf\x11\xe0|MATLAB 5|PAR1\x15|ARROW1|"
+        rb"CDF[\x01\x02\x05]|SIMPLE  =|(?s:.*?)\0\0\0\0"
+    ),
 }
-_ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf", b"\x28\xb5\x2f\xfd")
 
 
 def check_file(path: str | Path) -> None:
@@ -39,9 +58,11 @@ def file_tables(
     where: str, *, rows: int | None = None, header_optional: bool = False, lenient: bool = False
 ) -> Iterator[Table]:
     """The options are those of :func:`read_table` and :func:`iter_tables`."""
-    path, start = Path(where), _first_bytes(where)
-    zipped = path.suffix.lower() == ".gz"
+    check_file(where)
+    path = Path(where)
+    zipped = path.suffix.lower() in _OPENERS
     suffix = (path.with_suffix("") if zipped else path).suffix.lower()
+    start = _first_bytes(where)
     if rows is None:
         _check_bytes(where, path.stat().st_size)
 
@@ -51,38 +72,38 @@ def file_tables(
     elif suffix in (".parquet", ".pq"):
         with _reading(where, "a Parquet file"):
             yield from _parquet(where, rows)
-    elif suffix in (".nc", ".nc4", ".cdf", ".netcdf"):
+    elif suffix in (".feather", ".arrow"):
+        with _reading(where, "a Feather file"), pa.memory_map(where) as file:
+            table = _arrow_table(pa.ipc.open_file(file).read_all(), where)
+        yield from table.chunks(rows)
+    elif suffix in (".nc", ".nc4", ".cdf", ".netcdf", ".h5", ".hdf5"):
         with _reading(where, "a NetCDF file"), xr.open_dataset(where, decode_times=False) as data:
             table = dataset_table(data, where)
         yield from table.chunks(rows)
-    elif suffix in _ASTROPY or start.startswith(b"# %ECSV"):
+    elif suffix in KINDS:
         with _reading(where, "a table that astropy reads"):
-            yield from _astropy(where, _ASTROPY.get(suffix, "ascii.ecsv"), rows)
-    elif suffix in (".xls", ".ods"):
-        raise InputError(f"{where}: {suffix} files are not read; save it as .xlsx or CSV")
-    elif start.startswith(_ARCHIVES) and not zipped:
-        raise InputError(
-            f"{where}: is an archive or workbook, whole or cut off, and not text; "
-            "unpack it or give it its own extension"
-        )
+            yield from astropy_tables(where, KINDS[suffix], rows)
+    elif suffix == ".ecsv" or (start.startswith(b"# %ECSV") and b"datatype:" in start):
+        with _reading(where, "an ECSV table"), _opened(where, "rt") as text:
+            yield from ecsv_tables(text, where, rows)
     else:
+        _refuse_other_formats(where, suffix, start)
         length = 0 if rows or zipped else _count_lines(path)
-        with _text(where, zipped) as text:
-            cells, separator = split_text(text, where)
+        with _opened(where, "rt") as text:
+            cells, dialect = split_text(text, where, header_optional)
             yield from row_tables(
                 cells,
                 where,
+                dialect,
                 rows=rows,
                 header_optional=header_optional,
-                separator=separator,
                 length=length,
                 lenient=lenient,
             )
 
 
 def _first_bytes(where: str) -> bytes:
-    """The start of a file that can be read, and is no web page."""
-    check_file(where)
+    """The start, once decompressed, of a file that can be read, and is no web page."""
     try:
         with Path(where).open("rb") as stream:
             start = stream.read(512)
@@ -91,7 +112,16 @@ def _first_bytes(where: str) -> bytes:
     opening = start.lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if opening.startswith(b"<") and any(tag in opening for tag in (b"<html", b"<!doctype html")):
         raise InputError(f"{where}: is an HTML page, not data; did a download fail?")
-    return start
+    with _opened(where, "rb") as stream:
+        return bytes(stream.read(512))
+
+
+def _refuse_other_formats(where: str, suffix: str, start: bytes) -> None:
+    if suffix in _OTHER_ENDINGS.split():
+        raise InputError(f"{where}: {suffix} files are not read; {FORMATS}")
+    for kind, pattern in _OTHER_STARTS.items():
+        if re.match(pattern, start):
+            raise InputError(f"{where}: is {kind}; {FORMATS}")
 
 
 def _check_bytes(where: str, size: int) -> None:
@@ -112,14 +142,19 @@ def _reading(where: str, kind: str) -> Iterator[None]:
 
 
 @contextmanager
-def _text(where: str, zipped: bool) -> Iterator[Any]:
+def _opened(where: str, mode: str) -> Iterator[Any]:
+    """A file as bytes or as text, decompressed if its name says so."""
+    ending = Path(where).suffix.lower()
+    encoding = "utf-8-sig" if mode == "rt" else None
     try:
-        with (gzip.open if zipped else open)(where, "rt", encoding="utf-8-sig") as text:
-            yield text
+        with _OPENERS.get(ending, open)(where, mode, encoding=encoding) as stream:
+            yield stream
     except UnicodeDecodeError as error:
         raise InputError(f"{where}: is not UTF-8 text; save it as CSV UTF-8") from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{where}: is a cut-off or damaged gzip archive") from error
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if ending not in _OPENERS:
+            raise
+        raise InputError(f"{where}: is a cut-off or damaged {ending} archive") from error
 
 
 def _count_lines(path: Path) -> int:
@@ -149,9 +184,12 @@ def _excel(where: str, rows: int | None, header_optional: bool) -> Iterator[Tabl
         # Trailing empty cells are not stored, so a short row is no sign of damage.
         width = max(map(len, found.get(sheet.title, [])), default=0)
         cells = (row + [""] * (width - len(row)) for row in _sheet_rows(sheet))
-        yield from row_tables(
-            enumerate(cells, 1), where, rows=rows, header_optional=header_optional
-        )
+        others = [title for title in book.sheetnames if title != sheet.title]
+        notes = (f"sheets passed over: {listed(others)}",) if others else ()
+        for table in row_tables(
+            enumerate(cells, 1), where, Dialect(), rows=rows, header_optional=header_optional
+        ):
+            yield replace(table, notes=table.notes + notes)
 
 
 def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
@@ -163,34 +201,18 @@ def _parquet(where: str, rows: int | None) -> Iterator[Table]:
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(where) as file:
-        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         if rows is None or not file.metadata.num_rows:
-            check_size(where, file.metadata.num_rows, len(names))
+            check_size(where, file.metadata.num_rows, len(file.schema_arrow))
             batches = [file.read()]
         else:
             batches = file.iter_batches(rows)
         start = 0
         for batch in batches:
-            table = frame_table(batch.to_pandas(integer_object_nulls=True), where)
+            table = _arrow_table(batch, where)
             yield replace(table, rows=table.rows + start)
             start += len(table)
 
 
-def _astropy(where: str, kind: str, rows: int | None) -> Iterator[Table]:
-    try:
-        from astropy.table import Table as AstropyTable
-    except ImportError as error:
-        raise InputError(f"{where}: reading it needs astropy; install 'emucal[astro]'") from error
-
-    options = {"fits": {"memmap": True}, "votable": {"use_names_over_ids": True}}.get(kind, {})
-    with warnings.catch_warnings():
-        # Archives' files draw warnings about units and metadata, which are not used here.
-        warnings.simplefilter("ignore")
-        warnings.filterwarnings("error", message=".*truncated")
-        data = AstropyTable.read(Path(where), format=kind, **options)
-    names = [name for name in data.colnames if data[name].ndim == 1]
-    step = rows or max(len(data), 1)
-    check_size(where, min(step, len(data)), len(names))
-    for start in range(0, max(len(data), 1), step):
-        table = mapping_table({name: data[name][start : start + step] for name in names}, where)
-        yield replace(table, rows=table.rows + start)
+def _arrow_table(data: Any, where: str) -> Table:
+    check_size(where, data.num_rows, data.num_columns)
+    return frame_table(data.to_pandas(integer_object_nulls=True), where)

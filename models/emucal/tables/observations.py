@@ -1,20 +1,22 @@
 """Read measurements of the real system, named as the simulator's runs are."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from emucal.errors import InputError
+from emucal.tables.account import account, counted, shortened
 from emucal.tables.curves import split_point
-from emucal.tables.data import Observations, Runs
+from emucal.tables.data import Observations, Outputs, Runs
+from emucal.tables.digits import span
+from emucal.tables.noise import noise_of
+from emucal.tables.renaming import Rename, rename_columns
+from emucal.tables.sentinels import is_conventional, sentinels
 from emucal.tables.sources import Source, read_table
 from emucal.tables.table import Names, Table, as_names, listed, quoted
 
 type NoiseSd = float | Mapping[str, float] | None
-
-_SD = re.compile(r"(.+)[_ ]sd|sd[_ ](.+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def read_observations(
     *,
     ignore: str | Iterable[str] = (),
     noise_sd: NoiseSd = None,
-    rename: Mapping[str, str] | None = None,
+    rename: Rename = None,
 ) -> Observations:
     """Read measurements. Inputs that the table has are controllable; the rest are calibrated.
 
@@ -59,9 +61,9 @@ def read_observations(
             raise InputError("these observations are already read; they have no columns to change")
         sd = _fill_noise(source.sd, source.output, noise_sd, runs, "the given observations")
         return replace(source, sd=sd)
-    table = read_table(source)
-    columns = _interpret(table, runs, as_names(ignore), rename or {})
     outputs = runs.outputs.columns
+    (table,) = rename_columns([read_table(source)], rename, [*runs.inputs, *outputs])
+    columns = _interpret(table, runs, as_names(ignore))
     measured = [meaning for meaning in columns if meaning.name in outputs and not meaning.is_sd]
     if not measured:
         raise InputError(f"{table.where}: has none of the outputs {listed(list(outputs))}")
@@ -69,6 +71,7 @@ def read_observations(
         [columns[meaning] for meaning in measured],
         advice="; leave the cell empty if it was not measured",
     )
+    _refuse_codes(table, runs, [(meaning.name, columns[meaning]) for meaning in measured], values)
     filled = ~np.isnan(values)
     row, k = np.nonzero(filled)
     if not len(row):
@@ -82,61 +85,96 @@ def read_observations(
     position = _positions(table, runs, columns, measured, filled)
     sd = _known_noise(table, columns, measured, filled)[row, k]
     sd = _fill_noise(sd, output, noise_sd, runs, table.where)
-    return Observations(controls, output, position, values[row, k], sd, row)
+    labels = _labels(table, list(columns.values()), row)
+    labels["column"] = np.array(
+        [table.original.get(c, c) for c in map(columns.__getitem__, measured)]
+    )[k]
+    reading = _account(table, runs, columns, filled)
+    return Observations(
+        controls, output, position, values[row, k], sd, row, labels=labels, reading=reading
+    )
 
 
-def _interpret(
-    table: Table, runs: Runs, ignore: list[str], rename: Mapping[str, str]
-) -> dict[_Meaning, str]:
+def _account(table: Table, runs: Runs, columns: dict[_Meaning, str], filled: np.ndarray) -> str:
+    roles: dict[str, list[str]] = {"controls": [], "coordinate": [], "measured": [], "noise sd": []}
+    kinds = dict.fromkeys(runs.inputs, "controls") | dict.fromkeys(runs.outputs.names, "measured")
+    for meaning, column in columns.items():
+        roles["noise sd" if meaning.is_sd else kinds.get(meaning.name, "coordinate")].append(column)
+    absent = [name for name in runs.inputs if _Meaning(name) not in columns]
+    idle = table.rows[~filled.any(axis=1)].tolist()
+    return account(
+        table,
+        roles,
+        counted(int(filled.sum()), "measured value"),
+        f"inputs that it leaves unknown: {shortened(absent)}" if absent else "",
+        f"rows passed over as measuring nothing: {shortened(idle, 8)}" if idle else "",
+    )
+
+
+def _labels(table: Table, used: list[str], row: np.ndarray) -> dict[str, np.ndarray]:
+    """The index and the first few unused columns, for each entry."""
+    unused = set(table.columns) - {*used, *table.repeated}
+    names = [name for name in table.columns if name in unused][:8]
+    found = {f"label {name}": table.text(name)[row] for name in names}
+    return found if table.labels is None else found | {"index": table.labels[row]}
+
+
+def _refuse_codes(
+    table: Table, runs: Runs, measured: list[tuple[str, str]], values: np.ndarray
+) -> None:
+    """Refuse a number such as -999 that is far from the other measurements and from the runs."""
+    for name, own in Outputs(np.array([name for name, _ in measured])).columns.items():
+        simulated = runs.y[:, runs.outputs.columns[name]].ravel()
+        low, high = np.nanmin(simulated), np.nanmax(simulated)
+        given = values[:, own]
+        if not ((given < low) | (given > high)).any():
+            continue
+        for code in sentinels(np.concatenate([simulated, given.ravel()])):
+            if is_conventional(code) and not low <= code <= high:
+                row, k = np.argwhere(given == code)[0]
+                raise InputError(
+                    f"{table.place(row, measured[own[k]][1])}: {code:.8g} seems to mark a missing "
+                    f"value, as the runs give {span(low, high)}; leave the cell empty"
+                )
+
+
+def _interpret(table: Table, runs: Runs, ignore: list[str]) -> dict[_Meaning, str]:
     """The column that holds each thing found in the table."""
     outputs, coordinate = runs.outputs.columns, runs.outputs.coordinate
     known = Names([*runs.inputs, *outputs, *([coordinate] if coordinate else [])])
-    old_names = Names([*known.index, *rename])
-    unused = set(rename)
-
-    def lookup(text: str) -> str | None:
-        name = old_names.find(text)
-        if name is not None and name in rename:
-            unused.discard(name)
-            return rename[name]
-        return name
 
     def meaning_of(text: str) -> _Meaning | None:
-        # A column can be renamed to anything that a header could say, such as "B264" or "y_sd".
-        text = lookup(text) or text
         if (name := known.find(text)) is not None:
             return _Meaning(name)
         point = split_point(text) if coordinate else None
-        if point and (name := lookup(point[0])) in outputs:
+        if point and (name := known.find(point[0])) in outputs:
             return _Meaning(str(name), point[1])
-        if noise := _SD.fullmatch(text):
-            of = meaning_of(noise[1] or noise[2])
-            if of and of.name in outputs and not of.is_sd:
-                return _Meaning(of.name, of.position, True)
+        of = meaning_of(stem) if (stem := noise_of(text)) else None
+        if of and of.name in outputs and not of.is_sd:
+            return _Meaning(of.name, of.position, True)
         return None
 
     found = table.match([*known.index, *ignore])
     ignored = {found.get(name) for name in ignore}
     columns: dict[_Meaning, str] = {}
     for column in table.columns:
-        if column in ignored:
+        if column in ignored or table.original.get(column) in ignore:
             continue
         meaning = meaning_of(column)
         if meaning is None:
             if column in table.index and _only_labels_rows(table, column):
                 continue
-            renamed = f", renamed {quoted(rename[column])}," if column in rename else ""
+            old = table.original.get(column)
+            called = quoted(column) if old is None else f"{quoted(old)}, renamed {quoted(column)},"
             raise InputError(
-                f"{table.where}: the column {quoted(column)}{renamed} is no input or output of "
-                f"the runs{known.hint(rename.get(column, column))}; correct it, or name it in "
+                f"{table.where}: the column {called} is no input or output of "
+                f"the runs{known.hint(column)}; correct it, or name it in "
                 "ignore= (--ignore) or rename= (--rename)"
             )
         if columns.setdefault(meaning, column) != column:
             raise InputError(
                 f"{table.where}: the columns {listed([columns[meaning], column])} mean the same"
             )
-    if unused:
-        raise InputError(f"{table.where}: has no column {listed(sorted(unused))} to rename")
     return columns
 
 
@@ -205,7 +243,7 @@ def _known_noise(
                 row = int(wrong.argmax())
                 raise InputError(
                     f"{table.place(row, columns[noise])}: a noise sd must be positive, got "
-                    f"{sd[row, k]:g}; leave the cell empty if it is unknown"
+                    f"{sd[row, k]:.12g}; leave the cell empty if it is unknown"
                 )
     if unused:
         names = listed(sorted(columns[meaning] for meaning in unused))

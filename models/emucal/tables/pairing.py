@@ -1,34 +1,123 @@
 """Line up a table of outputs with the table of the inputs that produced them."""
 
+import re
+from collections.abc import Collection, Mapping
+
 import numpy as np
+import pandas as pd
 
 from emucal.errors import InputError
 from emucal.tables.curves import group_rows
-from emucal.tables.table import Table, listed
+from emucal.tables.table import Table, listed, quoted
+
+_IDENTIFIER = re.compile(
+    r"(?:(?:run|sim|simulation|case|job|sample|member|ens|ensemble|ensemble[ _]member|design|"
+    r"point|exp|experiment|trial|rep|replicate|replication|repeat|repetition|realization|"
+    r"realisation|(?:random[ _]|rng[ _])?seed|draw|chain|batch|file|row)s?[ _.-]?)?"
+    r"(?:id|no|nr|num|number|index|idx|name|label|key|#)?\.?",
+    re.IGNORECASE,
+)
+_ROW_LABELS = "the index"
 
 
-def shared_columns(first: Table, second: Table) -> list[str]:
-    """The columns that both tables have, such as a run number."""
-    return [name for name in first.columns if name in second.columns]
+def names_runs(column: str) -> bool:
+    """Whether a name, such as ``run``, ``Case ID`` or ``seed``, is that of a label of runs."""
+    return bool(_IDENTIFIER.fullmatch(column))
 
 
-def run_labels(first: Table, second: Table) -> list[str]:
+def shared_columns(first: Table, second: Table, ignore: Collection[str]) -> dict[str, str]:
+    """The columns of ``second`` that ``first`` has too, each with its name there.
+
+    Names that differ in case may be an input ``b`` and an output ``B``, so they are the same
+    column only if they label runs or mostly hold the same values.
+    """
+    ignored = set(second.match(list(ignore)).values())
+    shared = {}
+    for ours, theirs in second.match(first.columns).items():
+        if ours != theirs and theirs not in ignored and not names_runs(theirs):
+            known, given = _comparable(first, ours, second, theirs)
+            if len(set(given)) < 3 or pd.Index(given).isin(known).mean() <= 0.5:
+                continue
+        shared[theirs] = ours
+    return shared
+
+
+def run_labels(first: Table, shared: Mapping[str, str]) -> list[str]:
     """The shared columns that seem only to number the runs, and to be no setting of theirs."""
-    shared = shared_columns(first, second)
     if len(shared) == len(first.columns):
         return []
-    values = {name: first.lenient(name)[0] for name in shared}
+    values = {name: first.lenient(name)[0] for name in shared.values()}
     return [n for n, v in values.items() if (v % 1 == 0).all() and len(np.unique(v)) == len(v)]
 
 
-def pair_rows(first: Table, second: Table, along: str | None) -> np.ndarray:
-    """For each row of ``second``, the row of ``first`` that holds its inputs.
+def pair_rows(
+    first: Table, second: Table, shared: Mapping[str, str], along: str | None, data: Collection[str]
+) -> tuple[np.ndarray, str]:
+    """For each row of ``second``, the row of ``first`` that holds its inputs; and how it was found.
 
-    ``along`` is the coordinate's column if ``second`` is a long table.
+    Parameters
+    ----------
+    shared : mapping
+        From :func:`shared_columns`.
+    along : str or None
+        The coordinate's column, if ``second`` is a long table.
+    data : collection of str
+        The columns of inputs and outputs, as against those that may identify runs.
     """
-    shared = [name for name in shared_columns(first, second) if name != along]
+    shared = {theirs: ours for theirs, ours in shared.items() if theirs != along}
     if shared:
-        return _by_key(first, second, shared)
+        pairs = [_comparable(first, ours, second, theirs) for theirs, ours in shared.items()]
+        keys = np.column_stack([np.concatenate(pair) for pair in pairs])
+        ours, theirs = np.split(group_rows(keys), [len(first)])
+        if ours.max() + 1 == len(first):
+            return _by_key(first, second, theirs, listed(list(shared))), f"by {', '.join(shared)}"
+        if not np.array_equal(ours, theirs):
+            raise InputError(
+                f"{first.where} and {second.where} both have {listed(list(shared))}, which neither "
+                "agrees row by row nor identifies each run; rename it in one of them"
+            )
+    elif not along and (labelled := _by_labels(first, second)) is not None:
+        return labelled, "by their labels"
+    rows = _by_position(first, second, along)
+    _refuse_another_order(first, second, rows, along, data)
+    return rows, "in order"
+
+
+def _comparable(first: Table, ours: str, second: Table, theirs: str) -> list[np.ndarray]:
+    """Two columns as numbers, so that 1 is 1.0, unless that would lose words or digits."""
+    read = [first.lenient(ours), second.lenient(theirs)]
+    if any(bad.any() for _, bad in read) or all(_are_long_integers(v) for v, _ in read):
+        return [first.text(ours), second.text(theirs)]
+    return [values.astype(object) for values, _ in read]
+
+
+def _are_long_integers(values: np.ndarray) -> bool:
+    return bool(((values > 2**53) & (values < 2**64)).any())
+
+
+def _by_key(first: Table, second: Table, rows: np.ndarray, key: str) -> np.ndarray:
+    if (unknown := (rows < 0) | (rows >= len(first))).any():
+        raise InputError(
+            f"{second.place(int(unknown.argmax()))}: no row of {first.where} has the same {key}"
+        )
+    return rows
+
+
+def _by_labels(first: Table, second: Table) -> np.ndarray | None:
+    """Match the rows' own labels, as pandas and R keep them, where these are more than a count.
+
+    A count may have been started afresh after a shuffle, and so identifies nothing.
+    """
+    if second.labels is None or _only_count(second.labels):
+        return None
+    ours = np.arange(len(first)).astype(str) if first.labels is None else first.labels
+    if len(set(ours)) < len(ours) or (_only_count(ours) and len(second) >= len(first)):
+        return None
+    rows = pd.Index(ours).get_indexer(second.labels)
+    return None if (rows < 0).all() else _by_key(first, second, rows, "label")
+
+
+def _by_position(first: Table, second: Table, along: str | None) -> np.ndarray:
     if len(second) == len(first):
         return np.arange(len(first))
     labels = [name for name in second.index if name != along]
@@ -42,30 +131,93 @@ def pair_rows(first: Table, second: Table, along: str | None) -> np.ndarray:
     raise InputError(
         f"{first.where} has {len(first)} rows of inputs but {second.where} has "
         f"{len(second)} rows of outputs; if they match otherwise than row by row, give both "
-        "a column that identifies the run"
+        "a column that identifies the run, under one name (--rename)"
     )
 
 
-def _keys(table: Table, name: str, as_text: bool) -> np.ndarray:
-    return table.text(name) if as_text else table.numbers(name).astype(object)
+def _refuse_another_order(
+    first: Table, second: Table, rows: np.ndarray, along: str | None, data: Collection[str]
+) -> None:
+    """Refuse to pair rows by position where anything that identifies them says otherwise."""
+    ours, theirs = _identifiers(first, data), _identifiers(second, data)
+    ours = {name: key for name, key in ours.items() if len(set(key)) == len(key)}
+    theirs.pop(along or "", None)
+    unmatched = {*ours, *theirs} - set(data)
+    for name, key in theirs.items():
+        for other, known in ours.items():
+            if np.array_equal(known[rows], key):
+                unmatched -= {name, other}
+            elif _identify_same_runs(known, key, name, other, data):
+                both_named = _ROW_LABELS not in (name, other)
+                raise InputError(
+                    f"{_called(other)} of {first.where} and {_called(name)} of {second.where} "
+                    "seem to identify the runs, but differ row by row; "
+                    + (
+                        f"to match by them, use --rename {quoted(f'{name}={other}')}"
+                        if both_named
+                        else "make them one named column in both, or drop the index if the "
+                        "rows do match in order"
+                    )
+                )
+    # Outputs that finished out of turn, or a shuffled index, with nothing to match them to. A
+    # plain array can only have been made in the other table's order.
+    lone = [(second, first, name, key) for name, key in theirs.items()]
+    lone += [(first, second, name, key) for name, key in ours.items() if name == _ROW_LABELS]
+    for table, partner, name, key in lone:
+        labels_rows = names_runs(name) or (name == _ROW_LABELS and not partner.is_array)
+        shuffled = _is_count(np.sort(key)) and not _is_count(key)
+        if labels_rows and shuffled and (name in unmatched or name in data):
+            raise InputError(
+                f"{table.where}: {_called(name)} numbers the runs out of order, and "
+                f"{partner.where} has nothing to match it to; give both a column that identifies "
+                "the run, or sort the rows, or drop the numbers if the rows do match in order"
+            )
 
 
-def _by_key(first: Table, second: Table, shared: list[str]) -> np.ndarray:
-    columns = []
-    for name in shared:
-        as_text = any(table.lenient(name)[1].any() for table in (first, second))
-        columns.append(np.concatenate([_keys(table, name, as_text) for table in (first, second)]))
-    ours, theirs = np.split(group_rows(np.column_stack(columns)), [len(first)])
-    if np.array_equal(ours, theirs):
-        return np.arange(len(first))
-    if ours.max() + 1 < len(first):
-        raise InputError(
-            f"{first.where} and {second.where} both have {listed(shared)}, which neither agrees "
-            "row by row nor identifies each run; rename it in one of them"
-        )
-    if theirs.max() >= len(first):
-        raise InputError(
-            f"{second.place(int(np.argmax(theirs >= len(first))))}: no row of {first.where} "
-            f"has the same {listed(shared)}"
-        )
-    return theirs
+def _identify_same_runs(
+    ours: np.ndarray, theirs: np.ndarray, name: str, other: str, data: Collection[str]
+) -> bool:
+    if all(column in data and not names_runs(column) for column in (name, other)):
+        return False
+    if set(ours) == set(theirs):
+        return True
+    # Each table has lost other runs; but numbers that start from 0 and from 1 do agree.
+    are_labels = all(column == _ROW_LABELS or names_runs(column) for column in (name, other))
+    distinct = len(set(theirs)) == len(theirs)
+    overlap = pd.Index(theirs).isin(ours).mean() > 0.5
+    if not (are_labels and distinct and overlap) or (_is_count(ours) and _is_count(theirs)):
+        return False
+    return not (_ROW_LABELS in (name, other) and (_is_count(ours) or _is_count(theirs)))
+
+
+def _identifiers(table: Table, data: Collection[str]) -> dict[str, np.ndarray]:
+    """The columns that could identify runs: integers or words, in every row."""
+    found = {} if table.labels is None else {_ROW_LABELS: _numbered(table.labels)}
+    ends = {*table.columns[:3], table.columns[-1]}
+    for name in table.columns:
+        if name not in table.repeated and (name in ends or name not in data or names_runs(name)):
+            values, bad = table.lenient(name)
+            if bad.any():
+                found[name] = _numbered(table.text(name))
+            elif (values % 1 == 0).all():
+                found[name] = values
+    return found
+
+
+def _numbered(labels: np.ndarray) -> np.ndarray:
+    """Labels such as ``run_007.out`` as their numbers, if that tells them apart as well."""
+    numbers = pd.Series(labels).str.extract(r"^\D*([0-9]{1,15})\D*$")[0].astype(float).to_numpy()
+    distinct = not np.isnan(numbers).any() and len(set(numbers)) == len(set(labels))
+    return numbers if distinct else labels
+
+
+def _only_count(labels: np.ndarray) -> bool:
+    return labels[0] in ("0", "1") and _is_count(_numbered(labels))
+
+
+def _is_count(key: np.ndarray) -> bool:
+    return key.dtype.kind == "f" and key[0] in (0, 1) and bool((np.diff(key) == 1).all())
+
+
+def _called(name: str) -> str:
+    return name if name == _ROW_LABELS else quoted(name)

@@ -4,15 +4,18 @@ import numpy as np
 import pandas as pd
 
 from emucal.errors import InputError
+from emucal.tables.account import account, announce, counted
 from emucal.tables.arrays import array_table, as_array, is_masked
+from emucal.tables.assembly import Request, assemble
 from emucal.tables.curves import long_runs, split_point
 from emucal.tables.data import Outputs, Runs
-from emucal.tables.runs import Markers, assemble, drop_failed
+from emucal.tables.renaming import Rename, rename_columns
+from emucal.tables.runs import Markers, Numbers, as_markers, as_numbers, as_table, drop_failed
 from emucal.tables.sources import Source, has_names, read_table
-from emucal.tables.table import Names, Table, listed, quoted
+from emucal.tables.table import Names, listed, quoted
 
 
-def read_inputs(source: Source, runs: Runs) -> np.ndarray:
+def read_inputs(source: Source, runs: Runs, *, rename: Rename = None) -> np.ndarray:
     """New settings of the runs' inputs, as an (m, d) array in the runs' order.
 
     Parameters
@@ -20,21 +23,25 @@ def read_inputs(source: Source, runs: Runs) -> np.ndarray:
     source : path, DataFrame, Dataset, dict, Runs or array
         Columns are matched by name, and others are passed over. An array is (m, d), or (d,) for
         one point, or (m,) if there is one input.
+    rename : mapping, optional
+        From the table's names to those of ``runs``.
     """
     if isinstance(source, Runs):
         source = dict(zip(source.inputs, source.x.T, strict=True))
-    if (x := _clean_array(source, runs.inputs)) is not None:
+    if not rename and (x := _clean_array(source, runs.inputs)) is not None:
         return x
     if not has_names(source):
         array = as_array(source, "the new inputs")
         array = array.reshape(1, -1) if array.ndim == 0 or _is_point(array, runs.inputs) else array
         where = f"the new inputs ({listed(runs.inputs)})"
         return array_table(array, runs.inputs, where).matrix(runs.inputs, complete=True)
-    table = read_table(source)
     outputs, coordinate = runs.outputs.names, runs.outputs.coordinate
-    x = table.matrix(table.require(runs.inputs, outputs), complete=True)
+    (table,) = rename_columns([read_table(source)], rename, [*runs.inputs, *outputs])
+    columns = table.require(runs.inputs, outputs)
+    x = table.matrix(columns, complete=True)
     found = table.match([*runs.inputs, *outputs, coordinate]) if coordinate else {}
     if coordinate is None or coordinate not in found:
+        account(table, {"inputs": columns})
         return x
     if not any(name in found for name in outputs):
         raise InputError(
@@ -42,6 +49,7 @@ def read_inputs(source: Source, runs: Runs) -> np.ndarray:
             f"{quoted(found[coordinate])} and select from the result"
         )
     run, _ = long_runs(table, x, found[coordinate])
+    account(table, {"inputs": columns}, f"one setting for each of {counted(run.max() + 1, 'run')}")
     return x[np.unique(run, return_index=True)[1]]
 
 
@@ -70,7 +78,13 @@ def _clean_array(source: Source, inputs: tuple[str, ...]) -> np.ndarray | None:
 
 
 def read_like(
-    source: Source, runs: Runs, outputs_source: Source = None, *, failed: Markers = None
+    source: Source,
+    runs: Runs,
+    outputs_source: Source = None,
+    *,
+    rename: Rename = None,
+    failed: Markers = None,
+    keep: Numbers = (),
 ) -> Runs:
     """Read further runs, with the inputs and output columns of ``runs``; absent outputs are NaN.
 
@@ -78,18 +92,22 @@ def read_like(
     ----------
     source : path, DataFrame, Dataset, dict or Runs
         Columns that ``runs`` does not have are passed over.
-    outputs_source, failed : optional
+    outputs_source, rename, failed, keep : optional
         As in :func:`read_runs`. An array of outputs is (m, p), in the order of ``runs``.
     """
     if isinstance(source, Runs):
         test = Runs(runs.inputs, read_inputs(source, runs), source.outputs, source.y, source.sd)
         return drop_failed(_aligned(test, runs.outputs, "the given runs"), "the given runs")
+    coordinate, names, markers = runs.outputs.coordinate, runs.outputs.names, as_markers(failed)
     if outputs_source is None:
-        first = second = read_table(source)
+        tables = [read_table(source)]
     else:
-        first = _named(source, list(runs.inputs), "the array of inputs")
-        second = _named(outputs_source, _column_names(runs.outputs), "the array of outputs")
-    coordinate, names = runs.outputs.coordinate, runs.outputs.names
+        tables = [
+            as_table(source, list(runs.inputs), "x"),
+            as_table(outputs_source, _column_names(runs.outputs), "y", markers),
+        ]
+    tables = rename_columns(tables, rename, [*runs.inputs, *names])
+    first, second = tables[0], tables[-1]
     found = second.match([*runs.inputs, *names, *([coordinate] if coordinate else [])])
     if coordinate and coordinate not in found:
         curves = Names(point[0] for point in map(split_point, second.columns) if point)
@@ -99,14 +117,9 @@ def read_like(
         present = [name for name in names if name in found]
     if not present:
         raise InputError(f"{second.where}: has none of the outputs {listed(names)}")
-    test = assemble(first, second, list(runs.inputs), present, coordinate, (), failed)
-    return drop_failed(_aligned(test, runs.outputs, second.where), second.where)
-
-
-def _named(source: Source, names: list[str], where: str) -> Table:
-    if has_names(source):
-        return read_table(source)
-    return array_table(as_array(source, where), names, where)
+    request = Request(list(runs.inputs), present, coordinate, (), markers, as_numbers(keep))
+    test = _aligned(assemble(first, second, request), runs.outputs, second.where)
+    return drop_failed(test, second.where)
 
 
 def _points(outputs: Outputs) -> list[tuple[str, float | None]]:
@@ -123,6 +136,11 @@ def _aligned(test: Runs, outputs: Outputs, where: str) -> Runs:
     columns = np.array([theirs.get(point, -1) for point in _points(outputs)])
     if (columns < 0).all():
         raise InputError(f"{where}: shares no output column with the emulator's runs")
+    reading = test.reading
+    if left_out := len(test.outputs) - int((columns >= 0).sum()):
+        note = f"  passed over: {counted(left_out, 'point')} that the emulator's outputs lack"
+        announce(note, where)
+        reading += f"\n{note}"
     y = np.where(columns < 0, np.nan, test.y[:, columns])
     sd = None if test.sd is None else np.where(columns < 0, 0.0, test.sd[:, columns])
-    return Runs(test.inputs, test.x, outputs, y, sd)
+    return Runs(test.inputs, test.x, outputs, y, sd, reading)

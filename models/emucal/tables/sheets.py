@@ -1,5 +1,7 @@
 """Rows of cells, from text or a spreadsheet, as tables of named columns."""
 
+import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
@@ -7,24 +9,39 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from emucal.errors import InputError
+from emucal.errors import EmucalWarning, InputError
+from emucal.tables.account import shortened
 from emucal.tables.cells import parse_cells
+from emucal.tables.delimited import Dialect
 from emucal.tables.export import unprotected
-from emucal.tables.header import HEAD_ROWS, Row, find_header, has_number, is_comment, is_empty
-from emucal.tables.table import PANDAS_INDEX, Table, check_size, quoted
+from emucal.tables.header import (
+    COMMENT,
+    HEAD_COMMENTS,
+    HEAD_ROWS,
+    Header,
+    Row,
+    has_number,
+    is_comment,
+    is_empty,
+    is_rule,
+    read_header,
+)
+from emucal.tables.strays import UNITS_ROW
+from emucal.tables.table import PANDAS_INDEX, Table, check_size
 
-_SUMMARIES = {"total", "totals", "sum", "mean", "average"}
 # Cells are packed into an array, which takes far less memory, once they are this many.
 _BLOCK_CELLS = 200_000
+_COMMENTED_OUT = "passed over as commented out"
+_NUMBERED = "read as data, though their labels start with #"
 
 
 def row_tables(
     source: Iterator[Row],
     where: str,
+    dialect: Dialect,
     *,
     rows: int | None,
     header_optional: bool,
-    separator: str = ",",
     length: int = 0,
     lenient: bool = False,
 ) -> Iterator[Table]:
@@ -33,82 +50,88 @@ def row_tables(
     ``length`` is the number of rows, or 0 if unknown; it lets too large a table be refused early.
     """
     head = _head(source)
-    place, names = _names(head, where, separator, header_optional)
-    check_size(where, length - len(head), len(names))
-    chunk, last = _Chunk(names, where, separator), []
-    for number, cells in chain(head[place + 1 :], source):
+    header = read_header(head, where, dialect, header_optional)
+    width = len(header.names)
+    check_size(where, length - len(head), width)
+    chunk = _Chunk(header, where, dialect, lenient)
+    chunk.remarks["passed over above the data"] = header.passed_over
+    for number, cells in chain(head[header.start :], source):
         if is_empty(cells):
-            if len(cells) == len(names):
+            if len(cells) == width:
                 chunk.empty_rows.append(number)
-        elif not is_comment(cells):
-            last = cells
-            if len(cells) != len(names):
-                last = _to_width(cells, names, f"{where}, row {number}", lenient)
-            if len(chunk.rows) == rows:
-                yield chunk.table()
-                chunk = _Chunk(names, where, separator)
-            chunk.add(number, last)
-    if not last:
+            continue
+        if "#" in cells[0] and COMMENT.match(cells[0]):
+            if not chunk.takes_hashed(number, cells):
+                continue
+        elif len(cells) != width and is_rule(cells):
+            continue
+        if len(chunk.rows) == rows:
+            yield chunk.table()
+            chunk = _Chunk(header, where, dialect, lenient)
+        chunk.add(number, cells)
+    if not chunk.rows:
         raise InputError(f"{where}: has a header but no rows of data")
-    label = next(cell for cell in last if cell.strip())
-    if label.strip(" :").casefold() in _SUMMARIES:
-        raise InputError(
-            f"{where}, row {chunk.rows[-1]}: {quoted(label)} is not data; remove the row"
-        )
-    yield chunk.table()
+    yield chunk.table(is_last=True)
 
 
 def _head(source: Iterator[Row]) -> list[Row]:
     """Take enough rows from the top to find the header in."""
-    head, size, numeric = [], 0, 0
+    head: list[Row] = []
+    size = numeric = comments = 0
     for number, cells in source:
         head.append((number, cells))
         size += len(cells)
+        comments += is_comment(cells) and comments < HEAD_COMMENTS
         numeric += not is_comment(cells) and has_number(cells)
-        if len(head) >= HEAD_ROWS or numeric >= 50 or (size > _BLOCK_CELLS and numeric > 2):
+        enough = numeric >= 50 or (size > _BLOCK_CELLS and numeric > 2)
+        if enough or len(head) - comments >= HEAD_ROWS:
             break
     return head
-
-
-def _names(
-    head: list[Row], where: str, separator: str, header_optional: bool
-) -> tuple[int, list[str]]:
-    """The header's place in ``head``, -1 if there is none, and the columns' names."""
-    body = [cells for _, cells in head if not is_empty(cells) and not is_comment(cells)]
-    if not body:
-        raise InputError(f"{where}: has no rows of data")
-    place, names = find_header(head, separator) or (-1, [])
-    if header_optional and len(names) != len(body[-1]):
-        return place, [f"column {k}" if cell.strip() else "" for k, cell in enumerate(body[-1], 1)]
-    if not names:
-        raise InputError(f"{where}: found no header row; name each column, not with a number")
-    return place, unprotected(pa.array([" ".join(name.split()) for name in names])).to_pylist()
-
-
-def _to_width(cells: list[str], names: list[str], place: str, lenient: bool) -> list[str]:
-    """Even out trailing separators. Any other difference in length would shift or lose cells."""
-    if not (is_empty(cells[len(names) :]) and is_empty(names[len(cells) :])):
-        if lenient:
-            fault = f"a row of {len(cells)} cells, not {len(names)}"
-            return [fault if name else "" for name in names]
-        raise InputError(
-            f"{place}: has {len(cells)} cells where the header has {len(names)}; "
-            "is the file cut off, or a separator missing or misplaced?"
-        )
-    return (cells + [""] * len(names))[: len(names)]
 
 
 class _Chunk:
     """Gathers the rows of one table."""
 
-    def __init__(self, names: list[str], where: str, separator: str) -> None:
-        self.names, self.where, self.separator = names, where, separator
+    def __init__(self, header: Header, where: str, dialect: Dialect, lenient: bool) -> None:
+        self.header, self.where, self.dialect, self.lenient = header, where, dialect, lenient
+        self.names = header.names
         self.rows: list[int] = []
         self.empty_rows: list[int] = []
+        # The rows of the file to which each remark applies.
+        self.remarks: dict[str, list[int]] = defaultdict(list)
+        # The number of cells in each row, by its place in the chunk, that lacks or exceeds the
+        # header's.
+        self._uneven: dict[int, int] = {}
         self._packed: list[pa.Array] = []
         self._loose: list[str] = []
 
+    def takes_hashed(self, number: int, cells: list[str]) -> bool:
+        """Whether a row that starts with ``#`` is data with a label such as ``#1``."""
+        fits = len(cells) == len(self.names) or self.dialect.separator == "\t"
+        if not (fits and has_number(cells[1:])):
+            self.remarks["passed over as comments"].append(number)
+            return False
+        is_data, is_certain = self.header.judge_label(cells[0])
+        self.remarks[_NUMBERED if is_data else _COMMENTED_OUT].append(number)
+        if not is_certain and len(self.remarks[_NUMBERED if is_data else _COMMENTED_OUT]) == 1:
+            outcome = (
+                "is read as data; to leave such a row out, put a space after the #"
+                if is_data
+                else "is left out as a comment; if such a row is data, remove the #"
+            )
+            message = f"{self.where}, row {number}: starts with {cells[0].strip()!r}, and {outcome}"
+            warnings.warn(message, EmucalWarning, stacklevel=2)
+        return is_data
+
     def add(self, number: int, cells: list[str]) -> None:
+        width = len(self.names)
+        if len(cells) != width:
+            # Separators that trail a row or the header shift nothing.
+            if not (is_empty(cells[width:]) and is_empty(self.names[len(cells) :])):
+                if not self.rows and not has_number(cells) and not self.lenient:
+                    raise InputError(f"{self.where}, row {number}: {UNITS_ROW}")
+                self._uneven[len(self.rows)] = len(cells)
+            cells = (cells + [""] * width)[:width]
         self.rows.append(number)
         self._loose += cells
         if len(self._loose) >= _BLOCK_CELLS:
@@ -119,36 +142,91 @@ class _Chunk:
         self._loose.clear()
         check_size(self.where, len(self.rows), len(self.names))
 
-    def table(self) -> Table:
+    def table(self, *, is_last: bool = False) -> Table:
         self._pack()
         cells, width = pa.concat_arrays(self._packed), len(self.names)
         self._packed.clear()
-        values, bad = parse_cells(cells, semicolons=self.separator == ";")
+        values, bad = parse_cells(cells, semicolons=self.dialect.separator == ";")
         values, bad = values.reshape(-1, width), bad.reshape(-1, width)
+        broken = self._broken_rows(values, bad, is_last)
         keep = [k for k, name in enumerate(self.names) if name and name != PANDAS_INDEX]
+        values[list(broken)], bad[list(broken)] = np.nan, False
+        labels = _label_column(values, bad, keep, self.where)
+        bad[list(broken)] = True
         if len(keep) < width:
-            _check_unnamed(values, bad, keep, self.where)
             values, bad = values[:, keep], bad[:, keep]
 
         def written(column: int) -> np.ndarray:
-            chosen = cells.take(np.arange(keep[column], len(cells), width))
-            return unprotected(chosen).to_numpy(zero_copy_only=False)
+            chosen = unprotected(cells.take(np.arange(column, len(cells), width)))
+            text = chosen.to_numpy(zero_copy_only=False)
+            text[list(broken)] = [f"a row of {n} cells, not {width}" for n in broken.values()]
+            return text
 
+        self.remarks["passed over as empty"] = self.empty_rows
         return Table(
             self.where,
             tuple(self.names[k] for k in keep),
             values,
             bad,
-            written,
+            lambda column: written(keep[column]),
             np.array(self.rows),
             from_one=True,
             empty_rows=tuple(self.empty_rows),
+            labels=None if labels is None else written(labels),
+            header_is_comment=self.header.is_comment,
+            units=self.header.units,
+            notes=tuple(
+                f"lines {remark}: {shortened(lines, 8)}"
+                for remark, lines in self.remarks.items()
+                if lines
+            ),
         ).without_repeats()
 
+    def _broken_rows(self, values: np.ndarray, bad: np.ndarray, is_last: bool) -> dict[int, int]:
+        """The uneven rows that cannot be read as rows that omit their trailing empty cells."""
+        if not self._uneven:
+            return {}
+        width, separator = len(self.names), self.dialect.separator
+        short = {row: count for row, count in self._uneven.items() if 1 < count < width}
+        if is_last and not self.dialect.ends_in_newline:
+            short.pop(len(self.rows) - 1, None)
+        whole = np.setdiff1d(np.arange(len(self.rows)), list(self._uneven))
+        # Editors strip trailing tabs. A writer that omits trailing commas does so every time, and
+        # between spaces nothing shows which cell is absent.
+        ends_filled = (bad[whole, -1] | ~np.isnan(values[whole, -1])).all()
+        omits = separator == "\t" or (separator != " " and len(short) > 1 and ends_filled)
+        shifted = _seem_shifted(values[list(short)], values[whole])
+        padded = {row for row, moved in zip(short, shifted, strict=True) if not moved}
+        padded = padded if omits and len(whole) else set()
+        self.remarks["with their last cells taken as empty"] = [
+            self.rows[k] for k in sorted(padded)
+        ]
+        broken = {row: count for row, count in self._uneven.items() if row not in padded}
+        if broken and not self.lenient:
+            row, count = next(iter(broken.items()))
+            raise InputError(
+                f"{self.where}, row {self.rows[row]}: has {count} cells where the header has "
+                f"{width}; is the file cut off, or a separator missing or misplaced?"
+            )
+        return broken
 
-def _check_unnamed(values: np.ndarray, bad: np.ndarray, named: list[int], where: str) -> None:
-    """A column without a name may be empty, or label the rows from the left."""
+
+def _seem_shifted(short: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Whether each short row has a value that suits the next column and not its own."""
+    if len(whole) < 5:
+        return np.zeros(len(short), dtype=bool)
+    low, high = np.fmin.reduce(whole), np.fmax.reduce(whole)
+    low, high = low - (high - low) / 2, high + (high - low) / 2
+    alien = (short < low) | (short > high)
+    return (alien[:, :-1] & (short[:, :-1] >= low[1:]) & (short[:, :-1] <= high[1:])).any(axis=1)
+
+
+def _label_column(values: np.ndarray, bad: np.ndarray, named: list[int], where: str) -> int | None:
+    """The column that labels the rows from the left. Any other without a name must be empty."""
+    labels = None
     for k in sorted(set(range(values.shape[1])) - set(named)):
-        is_index = named and k < named[0] and not (values[:, k] % 1 > 0).any()
-        if not is_index and (bad[:, k] | ~np.isnan(values[:, k])).any():
-            raise InputError(f"{where}: column {k + 1} has values but no name in the header")
+        if (bad[:, k] | ~np.isnan(values[:, k])).any():
+            if not named or k > named[0] or (values[:, k] % 1 > 0).any():
+                raise InputError(f"{where}: column {k + 1} has values but no name in the header")
+            labels = k
+    return labels

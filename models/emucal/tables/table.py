@@ -39,8 +39,21 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:12])) + more
 
 
-def as_names(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else [str(name) for name in names]
+def as_names(names: object) -> list[str]:
+    """One name or several, or None, as a list."""
+    if names is None:
+        return []
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [str(name) for name in (names if several else [names])]  # type: ignore[attr-defined]
+
+
+def is_among(values: np.ndarray, numbers: Iterable[float]) -> np.ndarray:
+    """Which ``values`` are one of ``numbers``, even if once stored in single precision."""
+    found = np.zeros(values.shape, dtype=bool)
+    for number in numbers:
+        slack = abs(number) * float(np.finfo(np.float32).eps)
+        found |= (values >= number - slack) & (values <= number + slack)
+    return found
 
 
 def _fold(name: str) -> str:
@@ -103,6 +116,10 @@ class Table:
         The source's name for each column that was renamed.
     notes : tuple of str
         What the source held besides the table, such as titles and comments.
+    is_array : bool
+        Whether the source was a plain array, which has neither names nor labels.
+    header_is_comment : bool
+        Whether the names come from a line that starts with ``#``, and so may be a mere remark.
     """
 
     where: str
@@ -119,6 +136,8 @@ class Table:
     repeated: frozenset[str] = frozenset()
     original: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    is_array: bool = False
+    header_is_comment: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -257,7 +276,7 @@ class Table:
         words = {str(marker).strip().casefold() for marker in markers}
         for word in words:
             try:
-                values[values == float(word)] = np.nan
+                values[is_among(values, [float(word.replace(",", "."))])] = np.nan
             except ValueError:
                 continue
         if words:
@@ -267,6 +286,8 @@ class Table:
         if bad.any():
             row, k = divmod(int(bad.argmax()), len(columns))
             cell = quoted(self.written(numbers[k])[row])
+            if re.match("'#[0-9]", cell):
+                advice += "; to comment a row out, put a space after the #"
             raise InputError(
                 f"{self.place(row, columns[k])}: expected a finite number, got {cell}{advice}"
             )

@@ -1,0 +1,91 @@
+"""Find the numbers that programs write in place of a value, such as -999 and 1e30.
+
+Size alone cannot tell these from a real spike, or from the top of an output that spans many
+decades. So a number is suspected only if it looks typed and also stands apart from the others, or
+if it lies more decades above them than any spike does.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from emucal.tables.table import is_among
+
+_HUGE = 1e15
+# The limits of integers, NetCDF's fill values, and the null of well logs.
+_FILLS = (2**15, 2**15 - 1, 2**16 - 1, 2**31, 2**31 - 1, 2**32 - 1, 9.96921e36, 999.25)
+_NINES = re.compile(r"99+(\.9+)?|9\.9+e\+\d+|8888+|7777+")
+
+
+def sentinels(values: np.ndarray, keep: Sequence[float] = ()) -> list[float]:
+    """The distinct ``values`` of one quantity that seem to be codes, but for those to keep."""
+    values = values[~np.isnan(values)]
+    if len(keep):
+        values = values[~is_among(values, keep)]
+    return sorted({*_typed_and_apart(values), *_beyond_any_spike(values)})
+
+
+def is_conventional(value: float) -> bool:
+    """Whether a number is a well-known code, and not merely round."""
+    size = abs(value)
+    return size >= _HUGE or size in _FILLS or bool(_NINES.fullmatch(f"{size:.7g}"))
+
+
+def _looks_typed(value: float) -> bool:
+    size = abs(value)
+    digits = f"{size:.6e}"
+    if digits[2:8] == "000000":
+        return value in (-1, -9) or value <= -100 or value >= 1e5
+    is_largest = digits in ("3.402823e+38", "3.402820e+38", "1.797693e+308", "9.969210e+36")
+    return is_largest or size in _FILLS or bool(_NINES.fullmatch(f"{size:.7g}"))
+
+
+def _typed_and_apart(values: np.ndarray) -> list[float]:
+    """Peel typed numbers off either end, and judge each against all that lie inside it."""
+    ends: list[list[float]] = [[], []]
+    rest = values
+    for peeled, extreme in zip(ends, (np.min, np.max), strict=True):
+        while len(rest) and len(peeled) < 4 and _looks_typed(value := float(extreme(rest))):
+            peeled.append(value)
+            rest = rest[rest != value]
+    found = []
+    for sign, peeled, opposite in zip((-1, 1), ends, ends[::-1], strict=True):
+        for count, value in enumerate(peeled, 1):
+            inside = values[(sign * values < sign * value) & ~np.isin(values, opposite)]
+            if len(inside) > 1 and _stands_apart(value, inside):
+                found += peeled[:count]
+    return found
+
+
+def _stands_apart(value: float, others: np.ndarray) -> bool:
+    low, high = float(others.min()), float(others.max())
+    size, gap = max(-low, high), max(low - value, value - high)
+    spread = max(high - low, size / 10)
+    wrong_sign = value < 0 <= low
+    # Among values with many digits, a typed one is hardly a coincidence.
+    continuous = np.mean(others % 1 != 0) > 0.5 and len(np.unique(others)) >= 5
+    if abs(value) < 99:
+        return bool(wrong_sign and continuous and gap > 3 * spread)
+    if is_conventional(value) and abs(value) < 1e10:
+        allowed = 3.0 if not continuous or abs(value) < 999 else 0.5 if value > 0 else 0.0
+        return wrong_sign or gap > allowed * spread
+    if not size:
+        return abs(value) >= _HUGE
+    # A real spike has shoulders, and an output over many decades has a long tail.
+    tail = size / max(float(np.median(np.abs(others))), size * 1e-100)
+    needed = 100 * (min(tail, 1e8) if abs(value) >= _HUGE else tail**2)
+    return abs(value) / size > needed or (wrong_sign and gap > 3 * spread * tail)
+
+
+def _beyond_any_spike(values: np.ndarray) -> list[float]:
+    """A few huge values, as a solver gives when it diverges, ten decades clear of a short tail."""
+    if not len(values) or max(-values.min(), values.max()) < _HUGE:
+        return []
+    sizes = np.unique(np.abs(values[values != 0]))
+    for count in range(min(5, len(sizes) // 4), 0, -1):
+        decades = np.log10(sizes[[(len(sizes) - count) // 2, -count - 1, -count]])
+        tail, gap = np.diff(decades)
+        if sizes[-count] >= _HUGE and gap > 10 + 2 * tail:
+            return np.unique(values[np.abs(values) >= sizes[-count]]).tolist()
+    return []
