@@ -251,3 +251,13 @@ def test_a_name_that_promises_another_format_is_refused(path):
     assert os.listdir(path.parent) == ["a.nc"]
     save(RESULT, path.with_name("noise_0.25"))
     assert load(path.with_name("noise_0.25")).identical(RESULT)
+
+
+def test_an_input_is_never_written_over_under_any_name(path):
+    path.with_name("soft.nc").symlink_to(path)
+    path.with_name("hard.nc").hardlink_to(path)
+    pairs = [("a.nc", "soft.nc"), ("hard.nc", "a.nc"), ("to_come.nc", "./to_come.nc")]
+    for output, source in pairs:
+        with pytest.raises(InputError, match="also an input"):
+            check_writable(path.with_name(output), sources=[None, f"{path.parent}/{source}"])
+    check_writable(path, sources=[RESULT, path.with_name("other.nc")])

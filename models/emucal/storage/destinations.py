@@ -71,8 +71,7 @@ def check_writable(
         The work's inputs. Those that are paths must not be written over.
     """
     path = Path(path)
-    files = [s for s in sources if isinstance(s, str | os.PathLike) and os.path.isfile(s)]
-    if os.path.isfile(path) and any(map(path.samefile, files)):
+    if any(_same_file(path, s) for s in sources if isinstance(s, str | os.PathLike)):
         raise InputError(f"{path}: is also an input; writing to it would lose it")
     if kind is not None:
         ending, compression = endings_of(path)
@@ -93,6 +92,14 @@ def check_writable(
         # Only trying shows it: permissions say nothing of a full disk, a quota or a network mount.
         with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
             trial.write(b"\0")
+
+
+def _same_file(path: Path, other: str | os.PathLike[str]) -> bool:
+    """Whether two names lead to one regular file, or will once it is written."""
+    try:
+        return path.samefile(other) and path.is_file()
+    except OSError:
+        return os.path.realpath(path) == os.path.realpath(other)
 
 
 def is_stream(path: Path) -> bool:
