@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
 from emucal.errors import InputError
@@ -141,7 +142,8 @@ def test_a_covariance_follows_outputs_by_either_name():
     seen = read_observations({"blue": 1, "V": 3}, SCALARS, rename={"blue": "B"})
     for labels in (["V", "B"], ["V", "blue"]):
         given = pd.DataFrame([[1, 0], [0, 2]], labels, labels)
-        assert read_covariance(given, seen).diagonal().tolist() == [2, 1]
+        for source in (given, xr.DataArray(given)):
+            assert read_covariance(source, seen).diagonal().tolist() == [2, 1]
 
 
 @pytest.mark.parametrize("labels", [["r", "q", "z"], [2, 0, 1], ["t1", "t2", "t3"], [1, 2, 3]])
@@ -159,6 +161,8 @@ def test_covariance_labels_that_settle_no_order_are_refused(labels):
         ("id,B\nAverage:,1.6\na,1.5\nb,1.7\n", 2),
         ("B,id\n1.5,a\n1.7,b\n0.1,Std. Dev.\n", 4),
         ("id,B\na,1.5\nb,1.7\nc,1.6\nmin,1.5\nmax,1.7\n", 6),
+        ("id,B\nvalue,1.5\nsigma,0.1\n", 3),
+        ("B,id\n1.5,a\n1.7,b\n1.6,mean\n1.7,max\n", 4),
         ("id,B\na,1\na,2\nSubtotal,3\nb,1\nb,1\nSubtotal,2\n", 4),
     ],
 )

@@ -83,3 +83,8 @@ def test_a_key_that_contradicts_the_order_is_refused(design, results, options, m
     assert_allclose(read_runs(design, results, **options).y[:, 0], 2 * A)
     with pytest.raises(InputError, match=message):
         read_runs(design, results.iloc[ORDER].reset_index(drop=True), **options)
+
+
+def test_an_ignored_column_in_both_tables_does_not_spoil_the_key():
+    design, results = DESIGN.assign(run=NUMBERS, day="Mon"), RESULTS.assign(run=NUMBERS, day="Tue")
+    check(read_runs(design, results.iloc[ORDER], ignore=["run", "day"]))

@@ -35,6 +35,7 @@ def test_a_code_is_refused_until_it_is_named(code, dtype):
         (300 + SMOOTH, [-1]),
         (10 ** (10 * X), [1e30]),
         (SMOOTH, [-999] * 20),
+        (SMOOTH, [-999] * 25),
     ],
 )
 def test_codes_are_found_among_any_values(y, codes):

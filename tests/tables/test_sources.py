@@ -72,6 +72,8 @@ def test_layouts_of_text_agree(tmp_path, text):
         ("a,y\nm,s\n1,2\n", "row 2: .*row of units"),
         ("a y\nm s\n1 2\n", "row 2: .*row of units"),
         ("a y\n[furlong] [week]\n1 2\n", "row 2: .*row of units"),
+        ("a y\nfurlong s\n1 2\n", "row 2: .*row of units"),
+        ("# a y\nK m\n1 2\n", "row 2: .*row of units"),
         ("a y\nkg\n1 2\n", "row 2: .*row of units"),
         ('{\n "a": [1, 2]\n}', "is JSON; the formats that are read"),
         ('[{"a": 1}]', "is JSON; the formats that are read"),

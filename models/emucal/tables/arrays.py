@@ -40,7 +40,8 @@ def array_table(source: Any, names: Sequence[str], where: str) -> Table:
     if array.ndim not in (1, 2) or math.prod(array.shape[1:]) != len(names):
         raise InputError(f"{where}: expected shape (rows, {len(names)}), got {array.shape}")
     table = _table(names, list(array.reshape(len(array), len(names)).T), where)
-    labels = index_labels(source.index) if isinstance(source, pd.Series) else None
+    source = source.to_pandas() if isinstance(source, xr.DataArray) else source
+    labels = index_labels(source.index) if isinstance(source, pd.Series | pd.DataFrame) else None
     return replace(table, labels=labels, is_array=True)
 
 

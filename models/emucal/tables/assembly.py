@@ -115,7 +115,7 @@ def assemble(first: Table, second: Table, request: Request) -> Runs:
 def describe_curves(outputs: Outputs) -> str:
     if outputs.position is None:
         return ""
-    extent = span(outputs.position.min(), outputs.position.max())
+    extent = f"{outputs.position.min():.10g} to {outputs.position.max():.10g}"
     count = counted(len(np.unique(outputs.position)), "position")
     return f"curves: {shortened(outputs.names)}, at {count} of {outputs.coordinate} from {extent}"
 
@@ -233,8 +233,8 @@ def _stray(table: Table, name: str, values: np.ndarray, codes: list[float]) -> s
     return (
         f"{table.where}, row{'s' * (len(rows) > 1)} {shortened(rows)}"
         f"{'' if table.from_one else ' (from 0)'}: {quoted(name)} is "
-        f"{' or '.join(f'{code:.8g}' for code in codes)}, unlike its other values "
-        f"({span(others.min(), others.max())})"
+        + " or ".join(f"{code:.8g}" for code in codes)
+        + (f", unlike its other values ({span(others.min(), others.max())})" if len(others) else "")
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from emucal.errors import InputError
 from emucal.tables.account import account, shortened
@@ -24,11 +25,13 @@ def read_covariance(source: Source, observations: Observations | int) -> np.ndar
 
     Parameters
     ----------
-    source : path, DataFrame or array
+    source : path, DataFrame, DataArray or array
         Rows and columns that have labels are put in the order of the observations that they
         name. Without labels, or with labels that only count, they must be in that order already.
     """
     n = observations if isinstance(observations, int) else len(observations)
+    if isinstance(source, xr.DataArray) and source.ndim == 2:
+        source = source.to_pandas().rename_axis(index=None)
     if has_names(source):
         table = read_table(source, header_optional=True)
     else:

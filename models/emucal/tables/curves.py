@@ -1,6 +1,7 @@
 """Curves in tables: wide, as columns named ``<output><number>``, or long, a row for each point."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,8 +11,10 @@ from emucal.errors import InputError
 from emucal.tables.data import Outputs
 from emucal.tables.table import Names, Table, check_size, listed, quoted
 
-_POINT = re.compile(r"(.+?)[_ ]?(-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)")
+_POINT = re.compile(r"(.+?)[_ ]?([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)")
 _DECIMAL_COMMA = re.compile(r"(?<=[0-9]),(?=[0-9]+$)")
+# R writes y-1 as y.1, and people write it as y_m1.
+_SIGN = re.compile(r"(?:\.|_?(?:neg|minus)|_[mnp])$")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # Names that end in a number, which may yet not be their position.
 _DOUBTS = {
@@ -28,7 +31,7 @@ _DOUBTS = {
 
 def split_point(column: str) -> tuple[str, float] | None:
     """``"B264"`` as ``("B", 264.0)``; None unless the name clearly ends in a position."""
-    found = _POINT.fullmatch(_DECIMAL_COMMA.sub(".", column))
+    found = _POINT.fullmatch(_DECIMAL_COMMA.sub(".", column).replace("\N{MINUS SIGN}", "-"))
     if not found or not found[1].strip("0123456789.-") or _doubt(column):
         return None
     return found[1], float(found[2])
@@ -86,11 +89,22 @@ def _doubt_among(points: dict[str, tuple[str, float]]) -> str | None:
             return "the hyphen may be a minus sign or a separator"
     if all(map(_DECIMAL_COMMA.search, points)):
         return "the comma may be a decimal comma or separate two coordinates"
-    # As y0_5, y1, y1_5, whose curves would be y0, y and y1.
-    if any(name[-1].isdigit() and name.rstrip("0123456789") in curves for name in curves) and any(
-        len(positions) == 1 for positions in curves.values()
-    ):
-        return "the underscore may stand for a decimal point"
+    # As in y0_5, y1, y1_5 or y1_000, y2_000, whose curves would be y0, y1 and y2.
+    stems = Counter(name.rstrip("0123456789_ ") for name in curves)
+    for name, (position, *more) in curves.items():
+        is_split = name[-1].isdigit() and stems[name.rstrip("0123456789_ ")] > 1
+        if is_split and not more and position.is_integer():
+            return "the gap may stand for a decimal point or group thousands"
+        stem = _SIGN.sub("", name)
+        if stem != name and stem in curves and curves[stem] != curves[name]:
+            return f"the end of {quoted(name)} may stand for a sign"
+    dotted = [re.search(r"([0-9]+)\.([0-9]+)$", column) for column in points]
+    pairs = [(int(found[1]), int(found[2])) for found in dotted if found]
+    given = [position for _, position in points.values()]
+    if len(curves) == 1 and len(pairs) == len(points) > 2:
+        counted_up = pairs == sorted(pairs) and given not in (sorted(given), sorted(given)[::-1])
+        if counted_up and any(second == 10 for _, second in pairs):
+            return "the dot may be a decimal point or a separator"
     if sum(bool(re.search(rf"(?<![a-z]){_MONTH}$", name.casefold())) for name in curves) > 2:
         return "the names are months"
     return None

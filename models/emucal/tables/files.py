@@ -37,7 +37,7 @@ _OTHER_ENDINGS = """
     .pickle .pkl .rda .rdata .rds .sas7bdat .sav .sqlite .toml .xls .xlsb .yaml .yml
 """
 _OTHER_STARTS = {
-    "JSON": rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[{"]|\[\s*-?[0-9][-+0-9.eE]*\s*,)',
+    "JSON": rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[{"]|\[\s*-?[0-9][-+0-9.eE]*\s*,\s*-?[0-9])',
     "an R data file": rb"RD[ABX][23]\n|X\n\0\0\0",
     "an archive or workbook, whole or cut off, that needs unpacking or its own extension": (
         rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh[1-9]1AY|7z\xbc\xaf|\x28\xb5\x2f\xfd"

@@ -25,11 +25,12 @@ HEAD_COMMENTS = 100_000
 NUMERIC = re.compile(NUMBER.replace(r"\.", "[.,]"))
 # A spreadsheet's error values start with "#" too, and their rows must not vanish.
 COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?]|#+\s*$)")
-_NUMBERED = re.compile(r"\s*#[0-9][\w-]*\s*")
+_NUMBERED = re.compile(r"\s*#[0-9]+(?:[^0-9.,].*)?")
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _UNIT = re.compile(
     r"[kcmnuµμMG]?(m|s|g|K|Pa|N|J|W|V|A|Hz|eV|mol|L|pc|yr|bar|rad|mag|Jy)[23²³]?|-+|%|°[CF]?|"
-    r"deg[CF]?|mas|arcsec|arcmin|dex|sec|min|h|hr|d|days?|years?|[MRL]sun|ppm|none|unitless"
+    r"deg[CF]?|mas|arcsec|arcmin|dex|sec|min|h|hr|d|days?|years?|"
+    r"(?i:celsius|kelvin|degrees?|(kilo)?met(er|re)s?|seconds?|hours?|(kilo)?grams?|percent)|[MRL]sun|ppm|none|unitless"
 )
 _COMPOUND_UNIT = re.compile(r"[\[(].*[\])]|.+[/^*].+")
 
@@ -182,7 +183,7 @@ def _find_header(head: list[Row], separator: str) -> tuple[int, list[str]] | Non
             )
             if found or is_data:
                 break
-        elif found and not apart and _are_units(cells):
+        elif (found and not apart and any(_are_units([cell]) for cell in cells if cell.strip())) or (commented and commented[0] == place - 1 and separator == " " and _are_units(cells)):
             break
         elif not _filled(cells) >= needed:
             partial = place, cells

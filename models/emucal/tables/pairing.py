@@ -33,7 +33,12 @@ def shared_columns(first: Table, second: Table, ignore: Collection[str]) -> dict
     """
     ignored = set(second.match(list(ignore)).values())
     shared = {}
-    for ours, theirs in second.match(first.columns).items():
+    both = second.match(first.columns)
+    # Beside a run number, an ignored column such as a date or a note has no say.
+    beside = ignored if any(map(names_runs, both)) else set()
+    for ours, theirs in both.items():
+        if (theirs in beside and not names_runs(theirs)) or theirs in ignored & second.repeated:
+            continue
         if ours != theirs and theirs not in ignored and not names_runs(theirs):
             known, given = _comparable(first, ours, second, theirs)
             if len(set(given)) < 3 or pd.Index(given).isin(known).mean() <= 0.5:

@@ -1,7 +1,7 @@
 """Read simulator runs: the table that an emulator is fitted to."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from emucal.errors import EmucalWarning, InputError
@@ -124,6 +124,8 @@ def as_table(
 def as_markers(failed: Markers) -> list[str | float]:
     if failed is None:
         return []
+    if isinstance(failed, Mapping):
+        raise InputError("failed and keep take values, which then hold for every output")
     return (
         list(failed) if isinstance(failed, Iterable) and not isinstance(failed, str) else [failed]
     )

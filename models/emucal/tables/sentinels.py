@@ -23,6 +23,8 @@ def sentinels(values: np.ndarray, keep: Sequence[float] = ()) -> list[float]:
     values = values[~np.isnan(values)]
     if len(keep):
         values = values[~is_among(values, keep)]
+    if len(values) and values[0] <= -99 and (values == values[0]).all():
+        return [float(values[0])] if is_conventional(values[0]) and _looks_typed(values[0]) else []
     return sorted({*_typed_and_apart(values), *_beyond_any_spike(values)})
 
 

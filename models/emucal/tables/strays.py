@@ -13,13 +13,17 @@ UNITS_ROW = "has no numbers, like a row of units or a second header; remove it o
 # What programs write where they have no number.
 _NO_NUMBER = {"nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "-", "--"}
 _SUMMARY = re.compile(
-    r"(grand |sub ?|column |sample |overall |weighted )?"
-    r"(totals?|sums?|means?|averages?|avg|median|variances?|count|uncertainty|sds?|stddev|"
-    r"std?( ?(dev|err|error))?|standard (deviation|error)|sem)"
+    r"(grand |sub ?|column |sample |overall |weighted |ensemble |obs |observed )?"
+    r"(totals?|sums?|means?|averages?|avg|median|variances?|count|uncertaint(y|ies)|sds?|s d|std|"
+    r"std? ?(dev|err|error)|standard (deviation|error)|sem|"
+    r"mittelwert|summe|gesamt|moyenne|promedio)"
     r"( (values?|sd|of .*|over .*|all.*))?"
 )
 # These may as well name a scenario, a kind of star or a run's status.
-_DOUBTFUL = re.compile(r"min(imum)?|max(imum)?|var|se|sigma|errors?|err|range|rms|cv|[0-9.]+%")
+_DOUBTFUL = re.compile(
+    r"min(imum)?|max(imum)?|lower|upper|var|s ?e|sigma|\N{GREEK SMALL LETTER SIGMA}|errors?|err|"
+    r"range|rms|cv|[0-9.]+%"
+)
 
 
 def refuse_units_row(table: Table, markers: Collection[str] = ()) -> None:
@@ -39,8 +43,7 @@ def refuse_units_row(table: Table, markers: Collection[str] = ()) -> None:
 def refuse_summaries(table: Table, *, is_last: bool = True) -> None:
     """Refuse a row whose label says that it summarises the others.
 
-    The label is looked for in every row of the first column, and in the last row of the others,
-    whose words are more often remarks.
+    Labels are looked for in the first column, and in any other whose last row holds words.
     """
     wordy = table.bad[-1] if is_last else np.zeros(len(table.columns), dtype=bool)
     # One failed run can fill the last row of thousands of columns with a word.
@@ -66,9 +69,10 @@ def _summary_row(labels: np.ndarray, is_leading: bool, is_last: bool) -> int | N
     # Labels that each name one row identify rows; those that recur are categories or remarks.
     identify = all(counts[label] == 1 for label in others)
     last = labels[-1] if is_last else None
-    if is_leading:
+    if is_leading or (identify and "" not in counts):
         found = {label for label in sure if identify or counts[label] == 1 or label == last}
-        if last in doubtful and identify and counts[last] == 1 and len(others) > len(doubtful):
+        outnumbered = len(others) > len(doubtful) or len(others) == len(doubtful) == 1
+        if last in doubtful and identify and counts[last] == 1 and outnumbered:
             found.add(last)
     else:
         found = sure if last in sure and (counts[last] == 1 or not others) else set()

@@ -286,6 +286,8 @@ class Table:
         if bad.any():
             row, k = divmod(int(bad.argmax()), len(columns))
             cell = quoted(self.written(numbers[k])[row])
+            if row == 0 and len(self) > 1 and np.isnan(self.values[0]).all():
+                advice += "; if this is a row of units, remove it"
             if re.match("'#[0-9]", cell):
                 advice += "; to comment a row out, put a space after the #"
             raise InputError(
