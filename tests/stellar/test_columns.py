@@ -1,5 +1,6 @@
 """What each column of a table of stars is taken for."""
 
+import gzip
 import io
 
 import numpy as np
@@ -48,6 +49,7 @@ def meanings(text):
         ("mag_V,magerr_V,Ic,V-K / 9,.1,8,2", "V=mag_V V_sd=magerr_V I=Ic V_Ks=V-K"),
         ("V,[Fe/H],e_[Fe/H] / 9,0,.1", "V=V feh=[Fe/H] feh_sd=e_[Fe/H]"),
         ("HIP,Source,Gmag / 1,2,9", "G=Gmag id=Source"),
+        ("star,source,V / a,7,9 / b,7,9", "V=V id=star"),
         ("g_ps,sigg_ps,psfMag_r / 9,.1,9", "PS_g=g_ps PS_g_sd=sigg_ps SDSS_r=psfMag_r"),
         ("gMeanPSFMag,gMeanPSFMagErr / 9,.1", "PS_g=gMeanPSFMag PS_g_sd=gMeanPSFMagErr"),
         # Letters that several systems share.
@@ -137,6 +139,21 @@ def test_units_in_files_are_converted(tmp_path, name):
     np.testing.assert_allclose(stars.extra("parallax")[:, 0], [50, 1])
 
 
+def test_gaias_bulk_files(tmp_path):
+    names = ["source_id", "parallax", "phot_g_mean_mag", "bp_rp"]
+    lines = ["# %ECSV 1.0", "# ---", "# delimiter: ','", "# datatype:"]
+    for name in names:
+        kind = "int64" if name == "source_id" else "float64"
+        lines += ["# -", f"#   name: {name}", f"#   datatype: {kind}", "#   description: >-"]
+        lines += ["#     words"] * 300
+    lines += [",".join(names), "4295806720,null,17.6,1.1", "34361129088,3.2,17.5,null"]
+    (tmp_path / "GaiaSource.csv.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    (stars,) = iter_photometry(tmp_path / "GaiaSource.csv.gz", BUNDLED_BANDS, rows=5)
+    np.testing.assert_array_equal(stars.values, [[17.6, 1.1], [17.5, np.nan]])
+    np.testing.assert_array_equal(stars.extra("parallax")[0], [np.nan, 3.2])
+    assert list(stars.identifier) == ["4295806720", "34361129088"]
+
+
 def test_small_chunks_are_understood_as_the_whole_table_is():
     table = {"G": [11, 12, 13], "G_RP": [np.nan, 11.3, 12.3]}
     assert [c.names for c in iter_photometry(table, BUNDLED_BANDS, rows=1)] == [["G", "RP"]] * 3
@@ -181,6 +198,7 @@ def test_a_grid_of_another_release_is_not_used_in_silence():
         ("gaia_benchmark_stars_ubv.csv", 192, "V J H Ks G BP RP U_B B_V", "J H Ks parallax"),
         ("hyades_gaia_dr2.csv", 515, "G BP RP", "parallax"),
         ("m13_bv.txt", 2152, "V B_V", "V B_V"),
+        ("m45_webda.txt", 868, "V U_B B_V", ""),
         ("m67_ubv.csv", 497, "V U_B B_V", ""),
         ("ngc188_base9.phot", 914, "J H Ks G BP RP PS_g PS_r PS_i PS_z PS_y", None),
         ("ngc2516_vizier.csv", 1428, "G BP_RP", "G BP_RP parallax"),

@@ -34,7 +34,7 @@ OTHER_NAMES = {
         *("membership_prob", "membership_probability"),
     ),
     "id": (
-        *("source_id", "id", "star", "designation", "hip", "hd", "name"),
+        *("source_id", "source", "id", "star", "designation", "hip", "hd", "name"),
         *("dr3name", "edr3name", "dr2name", "gaiadr3", "main_id", "objid", "obj_name", "no"),
     ),
 }
@@ -288,15 +288,20 @@ class _Header:
     def find_others(self, unwanted: Collection[str]) -> None:
         for meaning, spellings in OTHER_NAMES.items():
             found = [c for name in spellings for c in self.names if fold(self.names[c]) == name]
-            if meaning == "id" and "Source" in self.names.values():
-                found.insert(int("source_id" in self.folded), self._column("Source") or "")
             if meaning == "id":
-                found = [column for column in found if column not in self.table.repeated]
+                found = [column for column in found if self._identifies(column)]
             found.sort(key=lambda column: column not in self.asked)
             if found and meaning in unwanted:
                 self.reasons[found[0]] = "not used by this fit"
             elif found:
                 self._use(meaning, found[0], meaning)
+
+    def _identifies(self, column: str) -> bool:
+        """VizieR's ``Source`` is Gaia's identifier, but a source that repeats is a reference."""
+        if column in self.table.repeated:
+            return False
+        cells = self.table.text(column)
+        return fold(self.names[column]) != "source" or len(set(cells)) == len(cells)
 
     def find_errors(self) -> None:
         """An error belongs to the column that it names, or else to the quantity that it names."""
@@ -328,7 +333,7 @@ class _Header:
         """E_B-V is a colour excess, unless the table writes its magnitudes' errors so too."""
         if len(self.layout.terms.get(meaning, ())) < 2 or column in self.asked:
             return False
-        prefix = re.match(r"E_?|e(?!_|rr)", self.names[column])
+        prefix = re.match(r"E[ _]?|e(?![ _]|rr)", self.names[column])
         if not prefix or re.match("err", self.names[column], re.IGNORECASE):
             return False
         magnitudes = (self.layout.used[k].name for k, t in self.layout.terms.items() if len(t) == 1)
@@ -438,7 +443,7 @@ def upper_limits(table: Table, layout: Layout, name: str, sd: np.ndarray) -> np.
         found |= [cell[flags[1] : flags[1] + 1] == "U" for cell in table.text(grades.name)]
     # The 2MASS and WISE catalogues mark a limit by leaving its error empty.
     error = used.get(f"{name}_sd")
-    if error and re.search(r"^e_|sig(com|mpro|_2mass)$|_cmsig$", error.name, re.IGNORECASE):
+    if error and re.search(r"^e_|sig(com|mpro|_2mass)$|_cmsig$", fold(error.name)):
         found |= np.isnan(sd)
     return found
 
