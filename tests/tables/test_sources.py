@@ -254,6 +254,10 @@ def test_a_row_that_may_be_commented_out_is_pointed_out(tmp_path):
         assert len(read(tmp_path, "id,y\nr1,0.5\n#r2,1.5\nr3,2.5\n")) == 2
 
 
+def test_a_header_of_bands_below_a_title_is_no_row_of_units(tmp_path):
+    assert read(tmp_path, "Photometry of some stars\nV K\n9.5 7.5\n").columns == ("V", "K")
+
+
 def test_one_column_may_have_decimal_commas(tmp_path):
     assert read(tmp_path, "y\n0,5\n-1,25\n2\n").numbers("y").tolist() == [0.5, -1.25, 2]
 

@@ -2,7 +2,7 @@
 
 from emucal.tables.covariance import read_covariance
 from emucal.tables.data import Observations, Outputs, Runs
-from emucal.tables.export import write_csv, write_table
+from emucal.tables.export import write_table
 from emucal.tables.observations import read_observations
 from emucal.tables.queries import read_inputs, read_like
 from emucal.tables.runs import read_runs
@@ -21,6 +21,5 @@ __all__ = [
     "read_observations",
     "read_runs",
     "read_table",
-    "write_csv",
     "write_table",
 ]

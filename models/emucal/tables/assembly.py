@@ -123,7 +123,7 @@ def describe_curves(outputs: Outputs) -> str:
 def _describe_runs(x: np.ndarray, y: np.ndarray) -> str:
     failed = np.isnan(y).all(axis=1)
     kept = x[~failed]
-    settings = len(np.unique(kept, axis=0))
+    settings = len(np.unique(group_rows(kept)))
     text = counted(len(kept), "run")
     text += f" at {counted(settings, 'setting')}" if settings < len(kept) else ""
     return text + (f", and {failed.sum():,} passed over as failed" if failed.any() else "")

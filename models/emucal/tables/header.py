@@ -29,8 +29,8 @@ _NUMBERED = re.compile(r"\s*#[0-9]+(?:[^0-9.,].*)?")
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _UNIT = re.compile(
     r"[kcmnuµμMG]?(m|s|g|K|Pa|N|J|W|V|A|Hz|eV|mol|L|pc|yr|bar|rad|mag|Jy)[23²³]?|-+|%|°[CF]?|"
-    r"deg[CF]?|mas|arcsec|arcmin|dex|sec|min|h|hr|d|days?|years?|"
-    r"(?i:celsius|kelvin|degrees?|(kilo)?met(er|re)s?|seconds?|hours?|(kilo)?grams?|percent)|[MRL]sun|ppm|none|unitless"
+    r"deg[CF]?|mas|arcsec|arcmin|dex|sec|min|h|hr|d|days?|years?|[MRL]sun|ppm|none|unitless|"
+    r"(?i:celsius|kelvin|degrees?|(kilo)?met(er|re)s?|seconds?|hours?|(kilo)?grams?|percent)"
 )
 _COMPOUND_UNIT = re.compile(r"[\[(].*[\])]|.+[/^*].+")
 
@@ -103,6 +103,22 @@ def _are_units(cells: list[str]) -> bool:
     compound = [word for word in words if _COMPOUND_UNIT.fullmatch(word)]
     simple = [word for word in words if _UNIT.fullmatch(word)]
     return 2 * len(compound) > len(words) or len(compound) + len(simple) >= len(words)
+
+
+def _gives_units(
+    head: list[Row], place: int, header: tuple[int, list[str]] | None, width: int
+) -> bool:
+    """Whether a row of words gives the units of the ``header`` just above, which is no title.
+
+    Taking it so ends in a refusal, so one likely unit is enough, unless the line above is a
+    comment, which is more often a title than not.
+    """
+    if header is None or header[0] != place - 1 or len(header[1]) != width:
+        return False
+    cells = head[place][1]
+    if is_comment(head[header[0]][1]):
+        return _are_units(cells)
+    return any(_are_units([cell]) for cell in cells)
 
 
 def read_header(head: list[Row], where: str, dialect: Dialect, optional: bool) -> Header:
@@ -183,7 +199,7 @@ def _find_header(head: list[Row], separator: str) -> tuple[int, list[str]] | Non
             )
             if found or is_data:
                 break
-        elif (found and not apart and any(_are_units([cell]) for cell in cells if cell.strip())) or (commented and commented[0] == place - 1 and separator == " " and _are_units(cells)):
+        elif separator in ("", " ") and _gives_units(head, place, found or commented, width):
             break
         elif not _filled(cells) >= needed:
             partial = place, cells
