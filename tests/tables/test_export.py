@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 
+import emucal as ec
+from emucal.cli import main
 from emucal.errors import InputError
 from emucal.tables import export
 from emucal.tables.export import check_table, unprotected, write_table
@@ -86,3 +88,15 @@ def test_a_workbook_holds_text_and_long_identifiers_as_text(tmp_path):
     header, cells = openpyxl.load_workbook(tmp_path / "t.xlsx").active.rows
     assert {cell.data_type for cell in (*header, *cells)} == {"s"}
     assert [cell.value for cell in cells] == list(map(str, row))
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv.gz", "csv.bz2", "xlsx", "parquet", "feather", "nc"])
+def test_a_written_design_comes_back_under_its_own_names(ending, tmp_path):
+    path, names = tmp_path / f"design.{ending}", ["-dP", "@t"]
+    bounds = [f"--bound={name}=0,1" for name in names]
+    with pytest.raises(SystemExit, match="0"):
+        main(["design", *bounds, "--runs", "6", "--seed", "1", "-o", str(path)])
+    runs = ec.read_runs(path, {"y": np.arange(6.0) ** 2})
+    assert list(runs.inputs) == names
+    design = ec.first_design(dict.fromkeys(names, (0, 1)), 6, random_seed=1)
+    np.testing.assert_allclose(runs.x, design[names], rtol=1e-15)
