@@ -42,7 +42,7 @@ def test_other_stages_keep_their_numbers(path, tmp_path):
 
 
 def test_other_stages_can_still_be_reported(tmp_path):
-    reported = [path for path in OTHER_STAGES if path.stem not in ("literal", "star")]
+    reported = [path for path in OTHER_STAGES if path.stem != "literal"]
     ec.report(reported, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     titles = ("Validation", "The cases compared", "Sobol", "History matching", "The cluster")

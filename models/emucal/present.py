@@ -26,6 +26,7 @@ SECTIONS = {
     "sensitivity": "reports.sections:sensitivity_sections",
     "history_match": "reports.sections:history_sections",
     "cluster": "stellar.cluster.sections:cluster_sections",
+    "star": "stellar.field.sections:star_sections",
 }
 # These stages rest on an emulator that the reader has to judge, so its validation is added.
 VALIDATED = {"emulator", "calibration", "comparison", "history_match"}

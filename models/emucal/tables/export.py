@@ -79,9 +79,6 @@ def write_table(table: pd.DataFrame | Iterable[pd.DataFrame], path: str | os.Pat
     return rows
 
 
-write_csv = write_table
-
-
 def unprotected(cells: pa.Array) -> pa.Array:
     """Cells of a text file, without the apostrophe that kept a spreadsheet from running them."""
     return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1", max_replacements=1)
