@@ -5,7 +5,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from emucal.errors import InputError
-from emucal.tables import read_covariance, read_observations, read_runs
+from emucal.tables import Observations, read_covariance, read_observations, read_runs
 
 NAN = np.nan
 DESIGN = {"load": [0.0, 1.0], "b": [0.0, 1.0]}
@@ -191,3 +191,15 @@ def test_the_account_names_what_was_passed_over():
     found = read_observations({"note": ["a", "b"], "B": [1, NAN]}, SCALARS, ignore="note")
     for line in ("columns passed over: note", "measuring nothing: 1", "unknown: load, b"):
         assert line in found.reading
+
+
+def test_a_column_can_label_groups():
+    table = {"Subject": [1.0, NAN, 2.0], "B": [1, NAN, 2], "V": [3, NAN, NAN]}
+    found = read_observations(table, SCALARS, group="subject")
+    assert "group: Subject" in found.reading
+    twice = Observations.from_dataset(Observations.joined([found, found]).to_dataset())
+    assert twice.group.tolist() == ["1", "1", "2"] * 2
+    with pytest.raises(InputError, match=r"row 1 .*a group is needed"):
+        read_observations(table | {"B": [1, 1, 2]}, SCALARS, group="subject")
+    with pytest.raises(InputError, match="without groups"):
+        read_observations(PAIR, SCALARS, group="subject")

@@ -108,7 +108,11 @@ def sds(given: list[str] | None, option: str) -> float | dict[str, float] | None
 
 
 def read_observed(
-    paths: list[Path], fit: Any, ignore: list[str] | None, rename: list[str] | None
+    paths: list[Path],
+    fit: Any,
+    ignore: list[str] | None,
+    rename: list[str] | None,
+    group: str | None = None,
 ) -> list[Any]:
     """Each experiment's observations. A column to rename need be in only one of the tables."""
     import emucal as ec
@@ -118,7 +122,9 @@ def read_observed(
     runs = ec.emulator_of(fit).runs
     known = [*runs.inputs, *runs.outputs.names]
     tables = rename_columns([read_table(path) for path in paths], renames(rename), known)
-    return [ec.read_observations(table, runs, ignore=names(ignore)) for table in tables]
+    return [
+        ec.read_observations(table, runs, ignore=names(ignore), group=group) for table in tables
+    ]
 
 
 def check_output(output: Path | None, *sources: Path | None, kind: "Kind | None" = None) -> None:

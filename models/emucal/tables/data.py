@@ -158,6 +158,8 @@ class Observations:
         The known noise; NaN where it is unknown.
     row : (N,) int array
         The table row, from 0, that the entry came from.
+    group : (N,) str array or None
+        The label of each entry's group, such as a subject, if a column was named for it.
     labels : dict of (N,) str arrays
         What else the table calls each entry: its column, and its row's labels. A noise
         covariance may be labelled by them. They are not saved.
@@ -171,6 +173,7 @@ class Observations:
     value: np.ndarray
     sd: np.ndarray
     row: np.ndarray
+    group: np.ndarray | None = field(default=None, kw_only=True)
     labels: dict[str, np.ndarray] = field(default_factory=dict, repr=False, kw_only=True)
     reading: str = field(default="", repr=False, kw_only=True)
 
@@ -193,6 +196,7 @@ class Observations:
             join("value"),
             join("sd"),
             join("row"),
+            group=None if any(part.group is None for part in parts) else join("group"),
             labels={name: np.concatenate([part.labels[name] for part in parts]) for name in labels},
             reading="\n".join(part.reading for part in parts),
         )
@@ -200,8 +204,7 @@ class Observations:
     def to_dataset(self) -> xr.Dataset:
         """The form in which results store their observations."""
         names = ["output", "value", "sd", "row"]
-        if self.position is not None:
-            names.append("position")
+        names += [name for name in ("position", "group") if getattr(self, name) is not None]
         stored = xr.Dataset({name: ("observation", getattr(self, name)) for name in names})
         if self.controls:
             settings = np.column_stack(list(self.controls.values()))
@@ -219,4 +222,5 @@ class Observations:
             stored["value"].values,
             stored["sd"].values,
             stored["row"].values,
+            group=stored["group"].values.astype(str) if "group" in stored else None,
         )

@@ -1,5 +1,6 @@
 """Read measurements of the real system, named as the simulator's runs are."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -35,6 +36,7 @@ def read_observations(
     ignore: str | Iterable[str] = (),
     noise_sd: NoiseSd = None,
     rename: Rename = None,
+    group: str | None = None,
 ) -> Observations:
     """Read measurements. Inputs that the table has are controllable; the rest are calibrated.
 
@@ -50,6 +52,8 @@ def read_observations(
         The noise of the values for which the table gives none.
     rename : mapping, optional
         From the table's names to those of ``runs``. An output's noise column follows it.
+    group : str, optional
+        The column that labels each row's group, such as a subject.
 
     Returns
     -------
@@ -59,11 +63,17 @@ def read_observations(
     if isinstance(source, Observations):
         if as_names(ignore) or rename:
             raise InputError("these observations are already read; they have no columns to change")
+        if group is not None and source.group is None:
+            raise InputError(
+                f"these observations are already read, without groups; give group={group!r} to "
+                "read_observations"
+            )
         sd = _fill_noise(source.sd, source.output, noise_sd, runs, "the given observations")
         return replace(source, sd=sd)
     outputs = runs.outputs.columns
     (table,) = rename_columns([read_table(source)], rename, [*runs.inputs, *outputs])
-    columns = _interpret(table, runs, as_names(ignore))
+    grouping = [] if group is None else _group_column(table, runs, group)
+    columns = _interpret(table, runs, [*as_names(ignore), *grouping])
     measured = [meaning for meaning in columns if meaning.name in outputs and not meaning.is_sd]
     if not measured:
         raise InputError(f"{table.where}: has none of the outputs {listed(list(outputs))}")
@@ -89,13 +99,39 @@ def read_observations(
     labels["column"] = np.array(
         [table.original.get(c, c) for c in map(columns.__getitem__, measured)]
     )[k]
-    reading = _account(table, runs, columns, filled)
+    reading = _account(table, runs, columns, grouping, filled)
+    groups = _group_labels(table, grouping[0], row) if grouping else None
     return Observations(
-        controls, output, position, values[row, k], sd, row, labels=labels, reading=reading
+        controls,
+        output,
+        position,
+        values[row, k],
+        sd,
+        row,
+        group=groups,
+        labels=labels,
+        reading=reading,
     )
 
 
-def _account(table: Table, runs: Runs, columns: dict[_Meaning, str], filled: np.ndarray) -> str:
+def _group_column(table: Table, runs: Runs, group: str) -> list[str]:
+    taken = [*runs.inputs, *runs.outputs.names, runs.outputs.coordinate or ""]
+    if group in taken:
+        raise InputError(f"{quoted(group)} is a column of the runs, so it cannot label groups too")
+    return table.require([group], taken)
+
+
+def _group_labels(table: Table, column: str, row: np.ndarray) -> np.ndarray:
+    """Each entry's label as written, but with 1.0, as a column of floats holds it, as 1."""
+    labels = np.array([re.sub(r"^(-?[0-9]+)\.0$", r"\1", text) for text in table.text(column)[row]])
+    if (empty := labels == "").any():
+        raise InputError(f"{table.place(row[empty.argmax()], column)}: a group is needed here")
+    return labels
+
+
+def _account(
+    table: Table, runs: Runs, columns: dict[_Meaning, str], grouping: list[str], filled: np.ndarray
+) -> str:
     roles: dict[str, list[str]] = {"controls": [], "coordinate": [], "measured": [], "noise sd": []}
     kinds = dict.fromkeys(runs.inputs, "controls") | dict.fromkeys(runs.outputs.names, "measured")
     for meaning, column in columns.items():
@@ -104,7 +140,7 @@ def _account(table: Table, runs: Runs, columns: dict[_Meaning, str], filled: np.
     idle = table.rows[~filled.any(axis=1)].tolist()
     return account(
         table,
-        roles,
+        roles | {"group": grouping},
         counted(int(filled.sum()), "measured value"),
         f"inputs that it leaves unknown: {shortened(absent)}" if absent else "",
         f"rows passed over as measuring nothing: {shortened(idle, 8)}" if idle else "",
