@@ -64,3 +64,6 @@ def main(arguments: list[str] | None = None) -> None:
         except (InputError, OSError) as error:
             typer.echo(f"error: {' '.join(str(error).split())}", err=True)
             sys.exit(2)
+        except MemoryError:
+            typer.echo("error: ran out of memory; use fewer rows, outputs or draws", err=True)
+            sys.exit(2)
