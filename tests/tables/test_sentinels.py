@@ -33,6 +33,7 @@ def test_a_code_is_refused_until_it_is_named(code, dtype):
         (3000 * (SMOOTH + 1), [-999]),
         (1e33 * (SMOOTH + 1), [-99]),
         (300 + SMOOTH, [-1]),
+        (np.exp(-50 * X), [1e10]),
         (10 ** (10 * X), [1e30]),
         (SMOOTH, [-999] * 20),
         (SMOOTH, [-999] * 25),

@@ -70,13 +70,18 @@ def _stands_apart(value: float, others: np.ndarray) -> bool:
     if abs(value) < 99:
         return bool(wrong_sign and continuous and gap > 3 * spread)
     if is_conventional(value) and abs(value) < 1e10:
-        allowed = 3.0 if not continuous or abs(value) < 999 else 0.5 if value > 0 else 0.0
-        return wrong_sign or gap > allowed * spread
+        # A positive code with few digits, such as 99.9, is the likeliest to be a real result.
+        is_unlikely = continuous and not 0 < value < 999
+        return (
+            wrong_sign
+            or gap > (0.5 if is_unlikely else 3.0) * spread
+            or (is_unlikely and value <= -999)
+        )
     if not size:
         return abs(value) >= _HUGE
     # A real spike has shoulders, and an output over many decades has a long tail.
     tail = size / max(float(np.median(np.abs(others))), size * 1e-100)
-    needed = 100 * (min(tail, 1e8) if abs(value) >= _HUGE else tail**2)
+    needed = min(100 * tail**2, 1e7 if abs(value) >= 1e8 else np.inf)
     return abs(value) / size > needed or (wrong_sign and gap > 3 * spread * tail)
 
 
