@@ -13,6 +13,8 @@ _HOMES = {
     "emulators.fit": "emulate emulator_model",
     "emulators.emulator": "emulator_of",
     "calibration.calibrate": "calibrate calibration_model compare_cases",
+    "calibration.emulated": "emulated",
+    "calibration.cut": "cut",
     "calibration.compare": "summary",
     "calibration.system": "predict_system",
     "analysis.validation": "score_table validate",

@@ -5,12 +5,15 @@ from __future__ import annotations
 import ast
 import math
 import sys
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BeforeValidator, Field
 
 from emucal.errors import InputError
+from emucal.formulas import FUNCTIONS, evaluate, names_in
 from emucal.spec import Spec
 
 # Parameter names as PyMC has them. A "+" marks one that must be positive.
@@ -33,36 +36,61 @@ FAMILIES = {
     "Fixed": "value",
 }
 OPTIONAL = {"TruncatedNormal": {"lower", "upper"}}
+NESTED = (
+    "a distribution inside a prior would be lost; give it a name and a prior of its own, "
+    'as in {"a": "Normal(centre, 0.1)", "centre": "Normal(1.5, 0.3)"}'
+)
 
 
 class Prior(Spec):
     """One scalar prior. Make it with :func:`as_prior`.
 
-    A distribution outside ``FAMILIES`` is held in ``live``, which is not stored.
+    A distribution outside ``FAMILIES`` is held in ``live``, which is not stored. Parameters that
+    depend on other unknowns are in ``formulas``.
     """
 
     family: str
     parameters: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
+    formulas: dict[str, str] = {}  # noqa: RUF012
     live: Any = Field(default=None, exclude=True, repr=False)
 
     def __repr__(self) -> str:
-        values = ", ".join(f"{name}={value:.12g}" for name, value in self.parameters.items())
+        given = {name: f"{value:.12g}" for name, value in self.parameters.items()} | self.formulas
+        order = FAMILIES.get(self.family, "").replace("+", "").split()
+        values = ", ".join(f"{name}={given[name]}" for name in order if name in given)
         return f"{self.family}({values or '...'})"
 
     @property
     def storable(self) -> bool:
-        return bool(self.parameters)
+        return bool(self.parameters or self.formulas)
 
-    def variable(self, name: str, *, shape: tuple[Any, ...] = (), dims: Any = None) -> Any:
-        """Declare the variable ``name`` in the current PyMC model."""
+    @property
+    def parents(self) -> set[str]:
+        """The unknowns that it depends on."""
+        return {name for formula in self.formulas.values() for name in names_in(formula)}
+
+    def variable(
+        self,
+        name: str,
+        *,
+        shape: tuple[Any, ...] = (),
+        dims: Any = None,
+        given: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Declare the variable ``name`` in the current PyMC model, ``given`` its parents."""
         import pymc as pm
         import pytensor.tensor as pt
         from pymc.distributions.shape_utils import change_dist_size
 
+        parameters = self.parameters | {
+            key: evaluate(text, given or {}, pt) for key, text in self.formulas.items()
+        }
         if self.family == "Fixed":
-            return pm.Deterministic(name, pt.full(shape, self.parameters["value"]), dims=dims)
+            return pm.Deterministic(
+                name, pt.full(shape, parameters["value"], dtype="float64"), dims=dims
+            )
         if self.storable:
-            return getattr(pm, self.family)(name, **self.parameters, shape=shape, dims=dims)
+            return getattr(pm, self.family)(name, **parameters, shape=shape, dims=dims)
         if self.live is None:
             raise InputError(
                 f"the {self.family} prior on {name} could not be stored; give the model again"
@@ -74,13 +102,27 @@ class Prior(Spec):
 
 def as_prior(given: Any) -> Prior:
     """Read ``pm.Normal.dist(0.5, 0.3)``, the text ``"Normal(0.5, 0.3)"`` or a fixed number."""
+    prior = as_dependent_prior(given)
+    if prior.formulas:
+        raise InputError(
+            f"cannot read the prior {given!r}; expected the form Normal(0.5, 0.3), or a number"
+        )
+    return prior
+
+
+def as_dependent_prior(given: Any) -> Prior:
+    """The same, but text may use other unknowns, as ``"Normal(2 * a, 0.1)"`` and ``"1 - a"`` do."""
     if isinstance(given, Prior):
         return given
     if isinstance(given, dict):
         stored = Prior(**given)
         if stored.storable and stored.family not in FAMILIES:
             raise InputError(f"no prior family {stored.family!r}")
-        return _checked(stored.family, [], stored.parameters) if stored.storable else stored
+        return (
+            _checked(stored.family, [], {**stored.parameters, **stored.formulas})
+            if stored.storable
+            else stored
+        )
     if isinstance(given, Real):
         return _checked("Fixed", [float(given)], {})
     if isinstance(given, str):
@@ -96,32 +138,48 @@ def as_prior(given: Any) -> Prior:
 PriorLike = Annotated[Prior, BeforeValidator(as_prior)]
 
 
+def _argument(node: ast.expr) -> float | str:
+    """A number, or the formula for one."""
+    formula = ast.unparse(node)
+    if any(isinstance(own, ast.Call) and _family(own) for own in ast.walk(node)):
+        raise InputError(NESTED)
+    value = evaluate(formula, dict.fromkeys(names_in(formula), np.float64(1)))
+    return formula if names_in(formula) else float(value)
+
+
+def _family(call: ast.Call) -> str | None:
+    name = ast.unparse(call.func).removeprefix("pm.").removesuffix(".dist").lower()
+    return next((family for family in FAMILIES if family.lower() == name), None)
+
+
 def _parse(text: str) -> Prior:
     try:
         call = ast.parse(text.strip(), mode="eval").body
-        if not isinstance(call, ast.Call):
-            family, values, named = "Fixed", [float(ast.literal_eval(call))], {}
-        else:
-            family = ast.unparse(call.func).removeprefix("pm.").removesuffix(".dist")
-            values = [float(ast.literal_eval(value)) for value in call.args]
-            named = {str(key.arg): float(ast.literal_eval(key.value)) for key in call.keywords}
-    except (SyntaxError, ValueError, TypeError, OverflowError):
+        if not isinstance(call, ast.Call) or ast.unparse(call.func) in FUNCTIONS:
+            return _checked("Fixed", [_argument(call)], {})
+        if (family := _family(call)) is None:
+            raise InputError(
+                f"no prior family {ast.unparse(call.func)!r}; expected one of {', '.join(FAMILIES)}"
+            )
+        named = {str(key.arg): _argument(key.value) for key in call.keywords}
+        return _checked(family, list(map(_argument, call.args)), named)
+    except InputError:
+        raise
+    except (SyntaxError, ValueError, OverflowError, RecursionError):
         raise InputError(
             f"cannot read the prior {text!r}; expected the form Normal(0.5, 0.3), or a number"
         ) from None
-    spellings = {name.lower(): name for name in FAMILIES}
-    if family.lower() not in spellings:
-        raise InputError(f"no prior family {family!r}; expected one of {', '.join(FAMILIES)}")
-    return _checked(spellings[family.lower()], values, named)
 
 
-def _checked(family: str, values: list[float], named: dict[str, float]) -> Prior:
+def _checked(family: str, values: Sequence[float | str], named: Mapping[str, float | str]) -> Prior:
     marked = FAMILIES[family].split()
     names = [name.rstrip("+") for name in marked]
-    given = dict(zip(names, values, strict=False)) | named
+    every = {**dict(zip(names, values, strict=False)), **named}
     required = set(names) - OPTIONAL.get(family, set())
-    if len(given) != len(values) + len(named) or not required <= set(given) <= set(names):
+    if len(every) != len(values) + len(named) or not required <= set(every) <= set(names):
         raise InputError(f"a {family} prior takes {', '.join(names)}")
+    formulas = {name: value for name, value in every.items() if isinstance(value, str)}
+    given = {name: value for name, value in every.items() if not isinstance(value, str)}
     for name, value in given.items():
         if not math.isfinite(value) or (f"{name}+" in marked and value <= 0):
             kind = "positive" if f"{name}+" in marked else "finite"
@@ -129,16 +187,26 @@ def _checked(family: str, values: list[float], named: dict[str, float]) -> Prior
     lower, upper = given.get("lower", -math.inf), given.get("upper", math.inf)
     if lower >= upper or not lower <= given.get("c", lower) <= upper:
         raise InputError(f"a {family} prior needs its bounds in order, got {given}")
-    return Prior(family=family, parameters=given)
+    return Prior(family=family, parameters=given, formulas=formulas)
 
 
 def _from_pymc(distribution: Any) -> Prior:
+    import pymc as pm
     from pytensor.compile import Mode
+    from pytensor.graph.traversal import ancestors
+
+    def is_random(graphs: list[Any]) -> bool:
+        return any(own.owner and hasattr(own.owner.op, "dist_params") for own in ancestors(graphs))
 
     node = distribution.owner
     if not hasattr(node.op, "dist_params") or distribution.ndim or "int" in distribution.dtype:
         raise InputError("a prior must be one continuous scalar distribution, made by .dist()")
     family = type(node.op).__name__.removesuffix("RV").replace("InvGamma", "InverseGamma")
+    # A mixture or a truncation has distributions for parameters too, but its density has none.
+    if is_random(node.op.dist_params(node)) and is_random(
+        [pm.logp(distribution, 0.0, warn_rvs=False)]
+    ):
+        raise InputError(NESTED)
     if family not in FAMILIES:
         return Prior(family=family, live=distribution)
     plain = Mode("py", None)

@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import stats
 
@@ -97,6 +98,18 @@ def test_each_case_is_exact(name, case):
     np.testing.assert_allclose(moments(sampled(name, case)), quadrature(name)[0][case], atol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
+@pytest.mark.parametrize("case", CASES)
+def test_each_case_is_exact_in_a_users_own_model(case):
+    with pm.Model():
+        eta = ec.emulated("eta", emulated("beyond"), {"theta": pm.Normal("theta", 0.5, 0.3)})
+        pm.Normal("y", eta, 0.25, observed=PROBLEMS["beyond"][1])
+        found = moments(ec.cut(case=case, power=1, pointwise=False, random_seed=0))
+    exact = quadrature("beyond")[0]
+    np.testing.assert_allclose(found, exact[case], atol=0.02)
+    assert case != 3 or np.abs(found - exact["joint"]).min() > 0.02
+
+
 def test_feedback_would_fail_as_case_3():
     assert np.abs(moments(sampled("beyond", 3)) - quadrature("beyond")[0]["joint"]).min() > 0.02
 
@@ -125,6 +138,10 @@ def test_the_strict_cut_has_its_closed_form():
         case: moments(ec.calibrate(fit, {"y": [3.0]}, case=case, **options))
         for case in ("strict", 2)
     }
+    with pm.Model():
+        pm.Normal("y", ec.emulated("eta", fit, {"theta": pm.Normal("theta", 0, 2)}), observed=[3.0])
+        found["own"] = moments(ec.cut(case="strict", draws=500, pointwise=False, random_seed=0))
     k = 4 / (4 + 1)
+    np.testing.assert_allclose(found["own"], [k * 3, np.sqrt(k + k**2)], atol=0.1)
     np.testing.assert_allclose(found["strict"], [k * 3, np.sqrt(k + k**2)], atol=0.07)
     np.testing.assert_allclose(found[2], [3 * 4 / 6, np.sqrt(4 * 2 / 6)], atol=0.07)

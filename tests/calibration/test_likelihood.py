@@ -12,7 +12,7 @@ from sklearn.gaussian_process.kernels import Matern
 import emucal as ec
 from emucal.calibration.calibrate import read_problem
 from emucal.calibration.likelihood import Likelihood
-from emucal.calibration.step_b import step_b_model
+from emucal.calibration.model import step_b_model
 from emucal.calibration.system import _given
 from emucal.emulators.columns import locate
 from emucal.sampling.graphs import numpy_function
@@ -47,6 +47,11 @@ LAYOUTS = {
     "low rank, unknown noise": (observed(60, 1), {}),
     "settings": (observed(9, 3), {"noise_sd": 0.1}),
     "settings, low rank": (observed(120, 2), {}),
+    "autocorrelation": (observed(9, 2), {"autocorrelation": True}),
+    "autocorrelation, low rank": (
+        {name: values[:-3] for name, values in observed(120, 2).items()},
+        {"autocorrelation": True},
+    ),
     "noise covariance": (observed(6, 2), {"noise_covariance": COVARIANCE}),
     "discrepancy": (observed(9, 3), {"discrepancy": True}),
     "calibrated position": ({"y": [0.2, 0.3], "a": [0.4, 0.5]}, {"noise_sd": 0.1}),
@@ -63,6 +68,13 @@ def dense(problem, values, case):
     total = np.diag(np.nan_to_num(seen.sd, nan=values.get("noise_sd", 0.0)) ** 2)
     if problem.noise_covariance is not None:
         total += problem.noise_covariance
+    if "autocorrelation" in values:
+        # The table's last rows repeat its first ones, and so are curves of their own.
+        repeat = ((t[:, None] == t) & (own[:, None] > own)).any(axis=1)
+        curve = point + len(a) * repeat
+        step = np.median(np.concatenate([np.diff(np.sort(t[curve == k])) for k in set(curve)]))
+        lags = np.abs(t[:, None] - t) / step
+        total = total[0, 0] * (curve[:, None] == curve) * values["autocorrelation"] ** lags
     if case == 3:
         total += draw.covariance(state, state)[point[:, None], own[:, None], point, own]
         replicates = (point[:, None] == point) & (t[:, None] == t) & (own[:, None] != own)
@@ -71,7 +83,7 @@ def dense(problem, values, case):
         lengths = [np.ptp(problem.emulator.runs.x[:, 0]) * values["discrepancy_length_a"]]
         kernel = Matern([*lengths, values["discrepancy_length_t"]], nu=2.5)
         total += values["discrepancy_sd"] ** 2 * kernel(np.column_stack([a[point], t]))
-    return stats.multivariate_normal(draw.mean(state)[point, own], total).logpdf(seen.value)
+    return stats.multivariate_normal(draw.mean(state)[point, own], total)
 
 
 @pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
@@ -85,7 +97,16 @@ def test_it_is_the_dense_density(layout, case, ragged):
     assert case == 1 or likelihood.dense != ("low rank" in layout)
     rows = np.random.default_rng(0).uniform(0.2, 0.8, (3, len(problem.free)))
     expected = [dense(problem, dict(zip(problem.free, row, strict=True)), case) for row in rows]
-    np.testing.assert_allclose(likelihood(rows, 4), expected, rtol=1e-6)
+    y = problem.observations.value
+    np.testing.assert_allclose(likelihood(rows, 4), [own.logpdf(y) for own in expected], rtol=1e-6)
+    normal, pointwise = expected[0], likelihood.pointwise(rows, 4)[0]
+    for k in (0, 1, len(y) - 1):
+        others = np.arange(len(y)) != k
+        rest = stats.multivariate_normal(normal.mean[others], normal.cov[np.ix_(others, others)])
+        assert pointwise[k] == pytest.approx(normal.logpdf(y) - rest.logpdf(y[others]), rel=1e-5)
+    drawn = likelihood.replicate(rows[[0] * 200], 4, np.random.default_rng(0))
+    white = np.linalg.solve(np.linalg.cholesky(normal.cov), (drawn - normal.mean).T)
+    assert (white**2).mean() == pytest.approx(1, abs=4 * np.sqrt(2 / white.size))
 
 
 @pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")

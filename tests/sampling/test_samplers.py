@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -13,11 +14,16 @@ from scipy.optimize import approx_fprime
 from emucal.sampling.batched import Batched, RowWise
 from emucal.sampling.convergence import judge_chains
 from emucal.sampling.coordinates import Coordinates
+from emucal.sampling.cut import pool
 from emucal.sampling.density import Compiled, Density
-from emucal.sampling.guide import Guide, explore
+from emucal.sampling.flat import Flat
+from emucal.sampling.guide import Guide, Guided, explore
+from emucal.sampling.hmc import Point, Transition, warm_up
 from emucal.sampling.laplace import covariance_root, find_mode
 from emucal.sampling.mixture import fit_normals
 from emucal.sampling.nuts import sample_nuts
+from emucal.sampling.steered import Steered
+from emucal.sampling.warm import Tuning, first_points, warm
 
 TRUTH = stats.multivariate_normal([0.3, -0.5], [[0.01, 0.018], [0.018, 0.04]])
 
@@ -62,6 +68,36 @@ def by_nuts(density, coordinates, rng):
     return np.vstack(sample_nuts(density, coordinates, **options, rng=rng, advance=lambda: None)[0])
 
 
+def normal(x, mean=TRUTH.mean, precision=np.linalg.inv(TRUTH.cov)):  # noqa: B008
+    return -(x - mean) @ precision @ (x - mean) / 2, (mean - x) @ precision
+
+
+def chain(transition, density, point, count, rng):
+    points = [point]
+    for _ in range(count):
+        points.append(transition(density, points[-1], rng).point)
+    return np.array([point.vector for point in points])
+
+
+def by_hmc(rng):
+    transition = Transition(np.eye(2))
+    [point] = warm_up(normal, transition, [np.zeros(2)], tune=150, rng=rng, advance=int)[-1]
+    return chain(transition, normal, point, 4000, rng)
+
+
+def by_steering(rng):
+    """A latent error shifts the mean, and adds what the steering density lacks of the variance."""
+    loading = np.array([0.06, 0.12])
+    precision = np.linalg.inv(TRUTH.cov - np.outer(loading, loading))
+
+    def density(x):
+        return normal(x[:2], TRUTH.mean + loading * x[2], precision)[0] - x[2] ** 2 / 2, x[:0]
+
+    cheap = partial(normal, mean=TRUTH.mean + 0.02)
+    steered = Steered(np.linalg.cholesky(TRUTH.cov), step=0.9, cheap=cheap, latent_step=0.8)
+    return chain(steered, density, Point.at(density, np.append(TRUTH.mean, 0)), 15000, rng)[:, :2]
+
+
 def matches(draws):
     white = np.linalg.solve(np.linalg.cholesky(TRUTH.cov), (draws - TRUTH.mean).T)
     return (
@@ -73,6 +109,8 @@ SAMPLERS = {
     "importance": lambda rng: searched(TRUTH.logpdf, rng)[0],
     "tempering": from_a_poor_guide,
     "nuts": lambda rng: gradient_based(rng, True),
+    "hmc": by_hmc,
+    "steered": by_steering,
     "laplace": lambda rng: gradient_based(rng, False),
 }
 
@@ -123,6 +161,75 @@ def test_two_narrow_modes_are_found_and_weighted(seed):
     draws, log_evidence = searched(modes, np.random.default_rng(seed))
     assert (draws[:, 0] > 0).mean() == pytest.approx(0.25, abs=0.03)
     assert log_evidence == pytest.approx(-np.log(100), abs=0.05)
+
+
+def test_distant_modes_get_their_weights_and_their_shapes():
+    rng = np.random.default_rng(0)
+    modes, weights = np.array([[0.0, 0, 0], [12, 5, 0]]), np.array([0.75, 0.25])
+    covariance = np.array([[1, 0.09, 0], [0.09, 0.01, 0], [0, 0, 9]])
+    each, precision = stats.multivariate_normal(cov=covariance), np.linalg.inv(covariance)
+
+    def density(x):
+        logs = np.log(weights) + each.logpdf(x - modes)
+        total = np.logaddexp(*logs)
+        return total, np.exp(logs - total) @ (modes - x) @ precision
+
+    transition = Transition(1.5 * np.linalg.cholesky(covariance), modes)
+    points = warm_up(density, transition, modes, tune=60, rng=rng, advance=int)[-1]
+    x = chain(transition, density, points[1], 2000, rng)
+    far = x[:, 1] > 2.5
+    assert far.mean() == pytest.approx(0.25, abs=0.06)
+    assert (x - modes[far * 1]).std(axis=0) == pytest.approx([1, 0.1, 3], rel=0.1)
+
+
+def test_jumps_between_unevenly_spaced_modes_keep_the_target():
+    rng, modes = np.random.default_rng(0), np.array([[-1.0], [0.0], [2.5]])
+    density = partial(normal, mean=0.0, precision=np.eye(1))
+    x = chain(
+        Transition(np.eye(1), modes, step=1.0), density, Point.at(density, modes[1]), 5000, rng
+    )
+    assert stats.kstest(x[:, 0], "norm").statistic < 0.025
+
+
+SHIFTS = np.append(stats.norm.ppf((np.arange(400) + 0.5) / 400), 0.0)
+
+
+@pytest.mark.parametrize("feedback", [False, True])
+@pytest.mark.parametrize("kind", ["particles", "chains"])
+def test_the_cut_and_the_joint_posterior_have_their_closed_forms(kind, feedback):
+    # Each outer draw is a shift s ~ N(0, 1). With x ~ N(0, 1), 2 is observed from N(x + s, 1).
+    with pm.Model() as model:
+        shift = pt.as_tensor(SHIFTS)[pm.Data("step_a_draw", np.array(-1))]
+        pm.Normal("y", pm.Normal("x") + shift, 1, observed=2.0)
+    rng, flat = np.random.default_rng(0), Flat(model)
+    outer, sizes = rng.permutation(400).tolist(), {"draws": 1000, "chains": 4, "rng": rng}
+    if kind == "particles":
+        many = Batched(flat, rng)
+        sampler = Guided(Guide.fit(many, explore(many, -1, 300, rng, int)[0], rng), rng, int)
+        x = pool(sampler, outer, **sizes, feedback=feedback).x
+    else:
+        tuning = Tuning(90, 0.8, rng, int)
+        sampler = warm(flat, first_points(flat, 4, rng), tuning).chains(flat, tuning)
+        x = sampler.with_feedback(outer, 1000)[0] if feedback else pool(sampler, outer, **sizes).x
+    exact = (2 / 3, np.sqrt(2 / 3)) if feedback else (1, np.sqrt(3 / 4))
+    assert (x.mean(), x.std()) == pytest.approx(exact, abs=0.1)
+
+
+def test_a_centred_funnel_is_sampled_into_its_neck():
+    y, sd = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18])
+    with pm.Model() as model:
+        effects = pm.Normal("effects", 4, pm.HalfNormal("tau", 10), shape=8)
+        pm.Normal("y", effects, sd, observed=y)
+    rng, flat = np.random.default_rng(0), Flat(model)
+    warmed = warm(flat, first_points(flat, 2, rng), Tuning(200, 0.85, rng, int))
+    x = chain(warmed.transition, warmed.given(-1), warmed.points[0], 1500, rng)
+    tau = flat.constrain(warmed.centring.restored(flat, x))[:, 0]
+    grid = np.linspace(0, 50, 2001)[1:]
+    density = stats.norm.pdf(y, 4, np.hypot(sd, grid[:, None])).prod(axis=1) * stats.norm.pdf(
+        grid, 0, 10
+    )
+    shares = np.interp(tau, grid, density.cumsum() / density.sum())
+    assert stats.kstest(shares, "uniform").statistic < 0.08
 
 
 def test_chains_are_judged():

@@ -203,9 +203,9 @@ def test_faults_are_found_without_importing_pymc(write):
 
 
 def test_results_never_replace_an_input(write, tmp_path):
-    (tmp_path / "study.json").write_text(RUNS)
+    (tmp_path / "report.html").write_text(RUNS)
     with pytest.raises(ec.InputError, match="also an input"):
-        run(write("runs.csv", "study.json"), ".")
+        run(write("runs.csv", "report.html"), ".")
 
 
 def test_a_damaged_stage_is_made_again(tmp_path):
@@ -219,10 +219,10 @@ def test_a_damaged_stage_is_made_again(tmp_path):
     ("function", "table", "elsewhere"),
     [
         (ec.read_runs, schema.RunsSource, "source outputs_source"),
-        (ec.read_observations, schema.Experiment, "source runs"),
+        (ec.read_observations, schema.Experiment, "source runs group"),
         (ec.emulate, schema.Emulation, "runs random_seed progressbar"),
         (ec.validate, schema.Validation, "fit random_seed progressbar"),
-        (ec.calibrate, schema.Calibration, "fit case random_seed progressbar"),
+        (ec.calibrate, schema.Calibration, "fit case cores random_seed progressbar"),
     ],
 )
 def test_a_study_offers_every_option_of_the_functions(function, table, elsewhere):

@@ -1,16 +1,22 @@
 """Step B from start to finish: an emulator and observations in, inference data out."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from emucal.calibration.checks import check_fit, judge_fit, judge_information, judge_range
 from emucal.calibration.compare import side_by_side
 from emucal.calibration.experiments import read_experiments
-from emucal.calibration.likelihood import Case, Likelihood
+from emucal.calibration.likelihood import Likelihood
+from emucal.calibration.misfit import describe_values
+from emucal.calibration.noise import Family
+from emucal.calibration.options import CASES as CASES
+from emucal.calibration.options import TARGET_ACCEPT, TUNE, Case, Choices, Sampling
+from emucal.calibration.options import as_case as as_case
 from emucal.calibration.problem import Problem, pose, problem_of
+from emucal.calibration.verdict import vouch
 from emucal.emulators.emulator import emulator_of
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
@@ -19,15 +25,7 @@ from emucal.gp.threads import threads_for
 from emucal.progress import progress
 from emucal.storage import Result, load, new_result, settings_of
 from emucal.tables import read_covariance
-
-CASES: dict[Case, str] = {
-    1: "the emulator's mean, as if exact",
-    2: "the emulator's error, at median hyperparameters",
-    3: "the emulator's error and its hyperparameters, cut",
-    "strict": "whole emulator functions, cut",
-    "joint": "full Bayes, with feedback",
-}
-CHECKED_DRAWS = 100
+from emucal.tables.table import as_names
 
 
 def calibrate(
@@ -36,12 +34,20 @@ def calibrate(
     *,
     priors: Mapping[str, Any] | None = None,
     case: Case = 3,
+    noise: str | Family = "normal",
     noise_sd: float | Mapping[str, float] | None = None,
     noise_covariance: Any = None,
+    autocorrelation: bool = False,
     discrepancy: bool = False,
+    group: str | None = None,
+    vary: str | Sequence[str] = (),
     power: float | None = None,
     draws: int = 1000,
+    tune: int = TUNE,
     chains: int = 4,
+    cores: int | None = None,
+    target_accept: float = TARGET_ACCEPT,
+    pointwise: bool | None = None,
     random_seed: int | None = None,
     progressbar: bool = True,
 ) -> xr.DataTree:
@@ -55,28 +61,62 @@ def calibrate(
         See :func:`emucal.read_observations`. Several tables are experiments that share the
         parameters; each has its own unknown noise.
     priors : dict, optional
-        By name: PyMC distributions, their text, or fixed numbers. Inputs are otherwise uniform
-        over the runs' range.
+        By name: PyMC distributions, their text, or fixed numbers. Text may use other parameters,
+        as ``"Normal(2 * a, 0.1)"`` does. Inputs are otherwise uniform over the runs' range.
     case : {1, 2, 3, "strict", "joint"}
         How much of the emulator's uncertainty to carry; see ``CASES``.
+    noise : str or function
+        ``"normal"``, ``"student_t"``, ``"proportional"``, ``"poisson"``, ``"negative_binomial"``,
+        or a function like those of :mod:`emucal.calibration.noise`.
     noise_sd : float or dict, optional
         For values that have no ``_sd`` column. Noise that is not given is inferred.
     noise_covariance : (N, N) array or path, optional
         Between all observed values, row by row, in place of sds.
+    autocorrelation : bool
+        Infer a correlation between the noise of neighbours along a curve.
     discrepancy : bool
         Add a GP for the difference between the simulator and the real system.
+    group, vary : str, and names
+        A column of labels, and the inputs of which each of its groups has its own value. Those are
+        normal around ``<input>_mean``, with the sd ``<input>_sd``.
     power : float, optional
-        An exponent in (0, 1] on the likelihood, which widens the posterior.
-    draws, chains, random_seed, progressbar
-        As in ``pymc.sample``.
+        An exponent in (0, 1] on the likelihood, which widens the posterior. By default it is one,
+        unless a recovery of held-out runs shows that less is needed.
+    pointwise : bool, optional
+        Whether to record ``log_likelihood``, and a ``posterior_predictive`` for every draw. By
+        default they are recorded unless they would be very large.
+    draws, tune, chains, cores, target_accept, random_seed, progressbar
+        As in ``pymc.sample``. A problem with few unknowns is usually sampled without tuning.
 
     Returns
     -------
     DataTree
         ``posterior`` has one variable for each unknown. The emulator is carried along.
     """
-    problem = read_problem(fit, observations, priors, noise_sd, noise_covariance, discrepancy)
-    return solve_cases(problem, [case], draws, chains, random_seed, progressbar, power)
+    problem = read_problem(
+        fit,
+        observations,
+        priors,
+        noise_sd,
+        noise_covariance,
+        discrepancy,
+        noise=noise,
+        autocorrelation=autocorrelation,
+        group=group,
+        vary=vary,
+    )
+    sampling = Sampling(
+        seed=seed_of(random_seed),
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        cores=cores,
+        target_accept=target_accept,
+        power=power,
+        pointwise=pointwise,
+        progressbar=progressbar,
+    )
+    return solve_cases(problem, [case], sampling)
 
 
 def read_problem(
@@ -86,97 +126,81 @@ def read_problem(
     noise_sd: float | Mapping[str, float] | None = None,
     noise_covariance: Any = None,
     discrepancy: bool = False,
+    *,
+    vary: str | Sequence[str] = (),
+    **options: Any,
 ) -> Problem:
-    emulator = emulator_of(fit)
-    seen, experiment = read_experiments(observations, emulator.runs, noise_sd)
-    full = None if noise_covariance is None else read_covariance(noise_covariance, len(seen))
-    return pose(emulator, seen, experiment, priors or {}, full, discrepancy)
+    """``options`` are the other fields of :class:`Choices`."""
+    emulator, choices = emulator_of(fit), Choices(vary=tuple(as_names(vary)), **options)
+    seen, experiment = read_experiments(observations, emulator.runs, noise_sd, choices.group)
+    full = None if noise_covariance is None else read_covariance(noise_covariance, seen)
+    return pose(emulator, seen, experiment, priors or {}, full, discrepancy, choices)
 
 
-def as_case(case: Any) -> Case:
-    for known in CASES:
-        if str(case).lower() == str(known):
-            return known
-    raise InputError(f"no case {case!r}; expected one of {', '.join(map(str, CASES))}")
-
-
-def solve_cases(
-    problem: Problem,
-    cases: Sequence[Case],
-    draws: int,
-    chains: int,
-    random_seed: int | None,
-    progressbar: bool,
-    power: float | None = None,
-) -> xr.DataTree:
+def solve_cases(problem: Problem, cases: Sequence[Case], sampling: Sampling) -> xr.DataTree:
     """A calibration for one case, or a comparison for several. Failures become warnings."""
-    cases, seed = list(dict.fromkeys(map(as_case, cases))), seed_of(random_seed)
-    if draws < 10 or chains < 1:
-        raise InputError(f"expected at least 10 draws and 1 chain, got {draws} and {chains}")
-    if power is not None and not 0 < power <= 1:
-        raise InputError(f"the power must be above 0 and at most 1, got {power:g}")
-    results = [_solve(problem, case, draws, chains, seed, progressbar, power) for case in cases]
+    solve = _solve_integrated if problem.integrable else _solve_latent
+    results = [solve(problem, case, sampling) for case in dict.fromkeys(map(as_case, cases))]
     result = results[0] if len(results) == 1 else side_by_side(results)
     warn_of(findings_of(result))
     return result
 
 
-def _solve(
-    problem: Problem,
-    case: Case,
-    draws: int,
-    chains: int,
-    seed: int,
-    progressbar: bool,
-    power: float | None,
-) -> xr.DataTree:
+def _solve_integrated(problem: Problem, case: Case, sampling: Sampling) -> xr.DataTree:
     # Only now, so that bad input is refused without the seconds that importing PyMC takes.
+    from emucal.calibration.groups import integrated_groups
+    from emucal.calibration.model import release
     from emucal.calibration.step_b import sample_step_b
 
-    with (
-        threads_for(max(len(problem.emulator.runs), len(problem.sites))),
-        progress(f"Step B, case {case}", None, progressbar) as advance,
-    ):
-        sampled = sample_step_b(problem, case, draws, chains, seed, advance, power or 1.0)
-        rows, rng = np.concatenate(sampled.rows), np.random.default_rng([seed, 1])
-        some = np.unique(np.linspace(0, len(rows) - 1, CHECKED_DRAWS).astype(int))
-        checked = check_fit(sampled.likelihood, rows[some], sampled.outer.ravel()[some], rng)
-    prior = sampled.prior[: 2 * len(rows)]
-    groups = {
-        "posterior": _draws(dict(zip(problem.free, np.moveaxis(sampled.rows, 2, 0), strict=True))),
-        "sample_stats": _draws({"step_a_draw": sampled.outer}),
-        "prior": _draws(dict(zip(problem.free, prior.T[:, None], strict=True))),
-        "posterior_predictive": _draws({"value": checked.replicates[None]}),
-        "observed_data": xr.Dataset({"value": ("observation", problem.observations.value)}),
-        "observations": problem.to_dataset(),
-        "emulator": problem.emulator.fit,
-    }
-    findings = [
-        sampled.finding,
-        judge_range(problem, rows, sampled.prior),
-        judge_fit(problem, checked, rows),
-        judge_information(
-            problem.named(rows), problem.named(sampled.prior), problem.calibrated or problem.free
-        ),
-    ]
-    return new_result(
-        "calibration",
-        groups,
-        case=case,
-        priors={name: prior.model_dump() for name, prior in problem.priors.items()},
-        discrepancy=problem.discrepancy,
-        power=sampled.likelihood.power,
-        seed=seed,
-        findings=findings,
-        p_values={"size": checked.size, "pattern": checked.pattern},
-        **sampled.figures,
-    )
+    def solve(power: float) -> tuple[Likelihood, xr.DataTree]:
+        with progress(f"Step B, case {case}", None, sampling.progressbar) as advance:
+            likelihood, sampled = sample_step_b(
+                problem, case, sampling.draws, sampling.chains, sampling.seed, advance, power
+            )
+            groups = integrated_groups(
+                likelihood, sampled, np.random.default_rng([sampling.seed, 1]), sampling.pointwise
+            )
+        release(sampled.flat.model)
+        return likelihood, new_result(
+            "calibration",
+            groups | {"observations": problem.to_dataset(), "emulator": problem.emulator.fit},
+            **problem.settings,
+            case=case,
+            power=power,
+            seed=sampling.seed,
+            findings=[sampled.finding],
+            **sampled.figures,
+        )
+
+    with threads_for(max(len(problem.emulator.runs), len(problem.sites))):
+        again = None if sampling.power else lambda power: solve(power)[1]
+        return vouch(*solve(sampling.power or 1.0), again, sampling.progressbar)
 
 
-def _draws(arrays: dict[str, np.ndarray]) -> xr.Dataset:
-    dims = ("chain", "draw", "observation")
-    labelled = xr.Dataset({name: (dims[: values.ndim], values) for name, values in arrays.items()})
-    return labelled.assign_coords({dim: np.arange(labelled.sizes[dim]) for dim in dims[:2]})
+def _solve_latent(problem: Problem, case: Case, sampling: Sampling) -> xr.DataTree:
+    from emucal.calibration.latent import solve_latent
+    from emucal.calibration.model import latent_model, release
+    from emucal.calibration.target import Target
+
+    model, vary = latent_model(problem), problem.choices.vary
+    populations = [name for name in problem.free if name.removesuffix("_mean") in vary]
+
+    def solve(power: float) -> xr.DataTree:
+        return solve_latent(
+            Target(model, case, power, seed=sampling.seed),
+            sampling,
+            [model[name] for name in (*problem.free, *problem.derived, *vary)],
+            recorded=[model["system"]],
+            informed=[*problem.calibrated, *populations] or [*problem.free, *vary],
+            groups={"observations": problem.to_dataset()},
+            order=np.argsort(problem.site_of, kind="stable"),
+            describe=partial(describe_values, problem),
+            **problem.settings,
+        )
+
+    result = solve(sampling.power or 1.0)
+    release(model)
+    return result
 
 
 def compare_cases(
@@ -184,11 +208,7 @@ def compare_cases(
     observations: Any,
     *,
     cases: Sequence[Case] = tuple(CASES),
-    power: float | None = None,
-    draws: int = 1000,
-    chains: int = 4,
     random_seed: int | None = None,
-    progressbar: bool = True,
     **options: Any,
 ) -> xr.DataTree:
     """Calibrate in each of ``cases``. The other options are those of :func:`calibrate`.
@@ -198,18 +218,28 @@ def compare_cases(
     DataTree
         ``case_1`` and so on are the calibrations; :func:`emucal.summary` sets them side by side.
     """
+    names = (Sampling.model_fields.keys() - {"seed"}) & options.keys()
+    sampling = {name: options.pop(name) for name in names}
     problem = read_problem(fit, observations, **options)
     if len(cases) < 2:
         raise InputError("a comparison needs at least two cases")
-    return solve_cases(problem, cases, draws, chains, random_seed, progressbar, power)
+    return solve_cases(problem, cases, Sampling(seed=seed_of(random_seed), **sampling))
 
 
-def calibration_model(result: Result) -> Any:
-    """The ``pymc.Model`` of a calibration. Set its ``step_a_draw`` to pick a conditional."""
-    from emucal.calibration.step_b import step_b_model
+def calibration_model(result: Result, *, latent: bool = False) -> Any:
+    """The ``pymc.Model`` of a calibration. Set its ``step_a_draw`` to pick a conditional.
+
+    With normal noise and no groups, the emulator's error and the discrepancy are integrated out of
+    the observed variable's distribution, unless ``latent`` asks for them as variables. A model
+    with latent variables has exact gradients, and :func:`emucal.cut` samples it.
+    """
+    from emucal.calibration.model import latent_model, step_b_model
 
     result = load(result, stage="calibration")
-    return step_b_model(likelihood_of(result))
+    problem = problem_of(result)
+    if problem.integrable and not latent:
+        return step_b_model(likelihood_of(result))
+    return latent_model(problem)
 
 
 def likelihood_of(result: xr.DataTree) -> Likelihood:
@@ -218,7 +248,7 @@ def likelihood_of(result: xr.DataTree) -> Likelihood:
     return Likelihood(
         problem_of(result),
         settings["case"],
-        power=settings.get("power", 1.0),
+        power=settings["power"],
         anchors=anchors,
         seed=settings["seed"],
     )

@@ -23,6 +23,15 @@ def each_number(group: xr.DataTree | xr.Dataset) -> dict[str, np.ndarray]:
     return found
 
 
+def parameters(result: xr.DataTree, group: str = "posterior") -> xr.Dataset:
+    """A group without the simulator's values, which :func:`emucal.cut` records beside the rest."""
+    return (
+        result[group]
+        .to_dataset()
+        .drop_vars(settings_of(result).get("emulated", []), errors="ignore")
+    )
+
+
 def summary(result: Result) -> pd.DataFrame:
     """Each number's posterior mean, sd and central 95% interval; by case, for a comparison."""
     result = load(result)
@@ -38,7 +47,7 @@ def summary(result: Result) -> pd.DataFrame:
         raise InputError(f"a result of the {result.attrs['stage']} stage has no posterior")
     rows = {
         name: [draws.mean(), draws.std(), *np.quantile(draws, [0.025, 0.975])]
-        for name, draws in each_number(result["posterior"]).items()
+        for name, draws in each_number(parameters(result)).items()
     }
     columns = ["mean", "sd", "lower", "upper"]
     return Estimates(

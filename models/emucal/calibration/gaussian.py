@@ -28,12 +28,12 @@ class Gaussians:
         if self.matrix is not None:
             total += self.matrix
         if self.factor is not None:
-            total += self._scaled @ self._scaled.mT
+            total += self.scaled @ self.scaled.mT
         total[:, range(size), range(size)] += self.diagonal
         return total
 
     @property
-    def _scaled(self) -> np.ndarray:
+    def scaled(self) -> np.ndarray:
         assert self.factor is not None
         return self.factor if self.scale is None else self.factor * self.scale[:, None, :]
 
@@ -67,16 +67,42 @@ class Gaussians:
         plain = right / self.diagonal[:, :, None]
         if self.factor is None:
             return plain
-        inner = np.linalg.solve(self._capacitance()[0], self._scaled.mT @ plain)
-        return plain - self._scaled @ inner / self.diagonal[:, :, None]
+        inner = np.linalg.solve(self._capacitance()[0], self.scaled.mT @ plain)
+        return plain - self.scaled @ inner / self.diagonal[:, :, None]
+
+    def inverse(self, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse covariances times the residuals (B, U) of ``value``, and their diagonals."""
+        residual = value - self.mean
+        if self.matrix is not None:
+            precision = np.linalg.inv(self.dense())
+            return np.matvec(precision, residual), np.einsum("bii->bi", precision)
+        if self.factor is None:
+            return residual / self.diagonal, np.broadcast_to(1 / self.diagonal, residual.shape)
+        inner, weighted = self._capacitance()
+        mixing = np.linalg.inv(inner)
+        if self.scale is not None:
+            mixing = mixing * self.scale[:, :, None] * self.scale[:, None, :]
+        gain = weighted @ mixing
+        pull = residual / self.diagonal - np.matvec(gain, np.vecmat(residual, weighted))
+        return pull, np.maximum(
+            1 / self.diagonal - np.vecdot(gain, weighted), 1e-12 / self.diagonal
+        )
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """One draw (B, U) from each."""
         drawn = self.mean + np.sqrt(self.diagonal) * rng.standard_normal(self.mean.shape)
         if self.matrix is None and self.factor is None:
             return drawn
-        root = self._scaled if self.matrix is None else root_of(self.matrix)
+        root = self.scaled if self.matrix is None else _root(self.matrix)
         return drawn + np.matvec(root, rng.standard_normal((len(drawn), root.shape[-1])))
+
+
+def _root(matrix: np.ndarray) -> np.ndarray:
+    """Cholesky's root is ten times quicker, but needs a little added to the diagonal."""
+    try:
+        return np.linalg.cholesky(matrix * (1 + 1e-9 * np.eye(matrix.shape[-1])))
+    except np.linalg.LinAlgError:
+        return root_of(matrix)
 
 
 def _cholesky_terms(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

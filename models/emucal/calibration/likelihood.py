@@ -1,30 +1,34 @@
 """``y = eta(x, theta) + delta(x) + noise``, with the emulator's error and delta integrated out."""
 
-from collections.abc import Callable, Mapping
-from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from emucal.calibration.autocorrelation import Autoregressive
 from emucal.calibration.gaussian import Gaussians
+from emucal.calibration.options import Case
 from emucal.calibration.problem import Problem, common_range
 from emucal.calibration.response import Response, inputs_at
 from emucal.calibration.sites import Sites
-from emucal.emulators.draw import Draw
+from emucal.emulators.draw import Draw, root_of
+from emucal.emulators.emulator import Emulator
 from emucal.emulators.many_runs import EXACT_RUNS
 from emucal.errors import InputError
 from emucal.gp.kernels import Kernel
+from emucal.sampling import CHUNK, MEDIAN
 
-type Case = Literal[1, 2, 3, "strict", "joint"]
 type Values = Mapping[str, np.ndarray]
 
-# The outer index of cases 1 and 2.
-MEDIAN = -1
 DISCREPANCY_KERNEL = Kernel.named("matern52")
 MAX_DENSE = 3000
-# Batches are cut so that their largest array has about this many numbers, and stays in cache.
-CHUNK = 400_000
+
+
+def draw_of(emulator: Emulator, index: int) -> Draw:
+    """Step A's draw for an outer index, which the strict cut counts beyond the draws."""
+    return emulator.draw(None if index == MEDIAN else index % len(emulator))
 
 
 class Averages(NamedTuple):
@@ -58,8 +62,8 @@ class Likelihood:
         self.problem, self.case, self._anchors, self._seed = problem, case, anchors, seed
         sites, count = problem.sites, len(problem.site_of)
         self._sum = sparse.csr_array((np.ones(count), (np.arange(count), problem.site_of)))
-        self._function = lru_cache(maxsize=1)(self._draw_function)
-        self._known = None if problem.noise_levels else self._pool({})
+        self._function: dict[int, tuple[Callable[[Any], np.ndarray], np.ndarray]] = {}
+        self._known = None if problem.noise_levels or problem.curves else self._pool({})
         emulator, settings = problem.emulator, len(sites.settings)
         rank = settings * (emulator.median.columns.loadings.shape[1] + 1)
         self.integrates = case not in (1, "strict")
@@ -68,6 +72,9 @@ class Likelihood:
             or problem.noise_covariance is not None
             or (self.integrates and 2 * rank > len(sites))
         )
+        # Autocorrelated noise has a quick form, unless replicates share the emulator's error.
+        self._banded = problem.curves is not None and not self.dense and count == len(sites)
+        self.dense |= problem.curves is not None and not self._banded
         width = len(sites) if self.dense else rank if self.integrates else 1
         if width > MAX_DENSE:
             raise InputError(
@@ -80,21 +87,24 @@ class Likelihood:
         self._step = max(int(CHUNK / max(held, min(settings * runs, CHUNK / 64))), 1)
         # Rough seconds for one evaluation. It sets the number of particles, so it is no timing.
         self.cost = 5e-6 + 1e-8 * held + settings * processes * runs * (3e-8 + 3e-11 * runs)
+        self._correlated = problem.noise_covariance is not None or problem.curves is not None
+        self.pointwise_cost = self.cost + 1e-10 * count**3 * (self._correlated and not self._banded)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A drawn function cannot be pickled, and is drawn again from its seed."""
+        return self.__dict__ | {"_function": {}}
 
     def draw(self, index: int) -> Draw:
-        emulator = self.problem.emulator
-        return emulator.draw(None if index == MEDIAN else index % len(emulator))
+        return draw_of(self.problem.emulator, index)
 
     def noise_variance(self, values: Values) -> np.ndarray:
-        """(B, N)."""
-        variance = np.nan_to_num(self.problem.observations.sd[None]) ** 2
-        for name, unit in self.problem.noise_levels:
-            variance = variance + (values[name][:, None] * unit) ** 2
-        return variance
+        return self.problem.noise_variance(values)
 
     def _pool(self, values: Values) -> Averages:
         y, site_of = self.problem.observations.value, self.problem.site_of
         full = self.problem.noise_covariance
+        if self.problem.curves is not None:
+            return self._pool_curves(values)
         if full is None:
             precision = 1 / self.noise_variance(values)
             variance = 1 / (precision @ self._sum)
@@ -109,6 +119,45 @@ class Likelihood:
         log_det = np.linalg.slogdet(full)[1] - np.linalg.slogdet(matrix)[1]
         distance = scatter @ np.linalg.solve(full, scatter)
         return Averages(value[None], 0 * value[None], log_det, distance, matrix[None])
+
+    def _whitener(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        assert self.problem.curves is not None
+        return self.problem.curves.whitener(
+            values["autocorrelation"], np.sqrt(self.noise_variance(values))
+        )
+
+    def _pool_curves(self, values: Values) -> Averages:
+        """Generalised least squares, with the sparse precision of autocorrelated noise."""
+        problem, size = self.problem, len(self.problem.sites)
+        assert problem.curves is not None
+        (own, before), previous, y = (
+            self._whitener(values),
+            problem.curves.previous,
+            problem.observations.value,
+        )
+        entries = (own, problem.site_of), (before, problem.site_of[previous])
+        precision, weighted = np.zeros((size, size, len(own))), np.zeros((size, len(own)))
+        for a, rows in entries:
+            np.add.at(weighted, rows, (a * (own * y + before * y[previous])).T)
+            for b, columns in entries:
+                np.add.at(precision, (rows, columns), (a * b).T)
+        matrix = np.linalg.inv(precision.T)
+        value = np.matvec(matrix, weighted.T)
+        scatter = y - value[:, problem.site_of]
+        distance = ((own * scatter + before * scatter[:, previous]) ** 2).sum(axis=1)
+        log_det = -2 * np.log(own).sum(axis=1) - np.linalg.slogdet(matrix)[1]
+        return Averages(value, 0 * value, log_det, distance, matrix)
+
+    def _autoregressive(self, values: Values, index: int) -> Autoregressive:
+        assert self.problem.curves is not None
+        order, system = self.problem.curves.order, self.at_sites(values, index, None)
+        site, own, before = self.problem.site_of[order], *self._whitener(values)
+        residual = self.problem.observations.value[order] - system.mean[:, site]
+        factor = np.zeros((*own.shape, 0)) if system.factor is None else system.scaled[:, site]
+        factor = np.broadcast_to(factor, (*own.shape, factor.shape[2]))
+        return Autoregressive(
+            own[:, order], before[:, order], system.diagonal[:, site], factor, residual
+        )
 
     def pooled(self, values: Values) -> Averages:
         return self._pool(values) if self._known is None else self._known
@@ -132,7 +181,7 @@ class Likelihood:
 
     def _draw_function(self, index: int) -> tuple[Callable[[Any], np.ndarray], np.ndarray]:
         assert self._anchors is not None
-        rng, sites = np.random.default_rng([self._seed, index]), self.problem.sites
+        rng, sites = np.random.default_rng([self._seed, index % 2**32]), self.problem.sites
         anchors = inputs_at(sites, self.problem.named(self._anchors))
         errors = self.draw(index).errors(np.unique(np.concatenate(anchors), axis=0), rng)
         return errors, rng.standard_normal(len(sites))
@@ -141,7 +190,9 @@ class Likelihood:
         """The simulator's part (B, U) of the mean."""
         if self.case != "strict":
             return response.mean if self.integrates else response.plugged_in
-        errors, leftover = self._function(index)
+        if index not in self._function:
+            self._function = {index: self._draw_function(index)}
+        errors, leftover = self._function[index]
         return response.realised(errors(response.state), leftover[: len(response.sites)])
 
     def at_sites(self, values: Values, index: int, noise: Averages | None) -> Gaussians:
@@ -155,27 +206,119 @@ class Likelihood:
             matrices.append(self.discrepancy(values, sites, sites))
         if self.integrates:
             diagonal = diagonal + response.leftover
-            if not self.dense:
+            if not self.dense and not matrices:
                 # Woodbury's identity cancels catastrophically below this.
                 floor = (1e-6 * sites.spread) ** 2
                 return Gaussians(mean, np.maximum(diagonal, floor), None, *response.low_rank())
             matrices.append(response.covariance(response))
         return Gaussians(mean, diagonal, sum(matrices[1:], matrices[0]) if matrices else None)
 
-    def __call__(self, rows: np.ndarray, index: int) -> np.ndarray:
+    def __call__(self, rows: np.ndarray, index: int, value: np.ndarray | None = None) -> np.ndarray:
+        """(B,), for the problem's observed values or for another ``value`` (N,)."""
+        if value is not None and not np.array_equal(value.ravel(), self.problem.observations.value):
+            other = self.problem.with_data(value.ravel())
+            return Likelihood(
+                other, self.case, power=self.power, anchors=self._anchors, seed=self._seed
+            )(rows, index)
         found = np.full(len(rows), -np.inf)
-        possible = np.flatnonzero(self._possible(rows))
         constant = len(self.problem.site_of) * np.log(2 * np.pi)
-        for start in range(0, len(possible), self._step):
-            part = possible[start : start + self._step]
-            values = self.problem.named(rows[part])
-            noise = self.pooled(values)
-            log_det, distance = self.at_sites(values, index, noise).terms(noise.value)
-            found[part] = -(log_det + noise.log_det + distance + noise.distance + constant) / 2
+        for part, values in self._parts(rows):
+            if self._banded:
+                terms = self._autoregressive(values, index).terms()
+            else:
+                noise = self.pooled(values)
+                terms = (
+                    *self.at_sites(values, index, noise).terms(noise.value),
+                    noise.log_det,
+                    noise.distance,
+                )  # type: ignore[assignment]
+            found[part] = -(sum(terms) + constant) / 2
         return self.power * found
+
+    def _parts(
+        self, rows: np.ndarray, step: int | None = None
+    ) -> Iterator[tuple[np.ndarray, Values]]:
+        """The possible rows, a batch at a time: their numbers, and every parameter there."""
+        possible, step = np.flatnonzero(self._possible(rows)), step or self._step
+        for start in range(0, len(possible), step):
+            yield (
+                possible[start : start + step],
+                self.problem.named(rows[possible[start : start + step]]),
+            )
+
+    def draw_noise(self, values: Values, rng: np.random.Generator) -> np.ndarray:
+        """One draw (B, N) of the noise for each set of parameters."""
+        problem = self.problem
+        normals = rng.standard_normal((len(next(iter(values.values()))), len(problem.site_of)))
+        if problem.noise_covariance is not None:
+            return normals @ self._noise_root.T
+        if problem.curves is not None:
+            normals = problem.curves.draw(values["autocorrelation"], normals)
+        return normals * np.sqrt(self.noise_variance(values))
+
+    @cached_property
+    def _noise_root(self) -> np.ndarray:
+        assert self.problem.noise_covariance is not None
+        return root_of(self.problem.noise_covariance)
+
+    def replicate(self, rows: np.ndarray, index: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws (B, N) of the observations; NaN for parameters that are impossible."""
+        found = np.full((len(rows), len(self.problem.site_of)), np.nan)
+        for part, values in self._parts(rows):
+            system = self.at_sites(values, index, None).sample(rng)
+            found[part] = system[:, self.problem.site_of] + self.draw_noise(values, rng)
+        return found
+
+    def pointwise(self, rows: np.ndarray, index: int) -> np.ndarray:
+        """Each observation's log density (B, N) given all the others, without the power."""
+        count = len(self.problem.site_of)
+        found = np.full((len(rows), count), -np.inf)
+        step = max(CHUNK // count**2, 1) if self._correlated and not self._banded else None
+        for part, values in self._parts(rows, step):
+            pull, precision = self.given_the_others(values, index)
+            found[part] = (np.log(precision / (2 * np.pi)) - pull**2 / precision) / 2
+        return found
+
+    def given_the_others(self, values: Values, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """The observations' inverse covariance times their residuals (B, N), and its diagonal.
+
+        Predicted from the others, a value has the error ``pull / diagonal`` and the variance
+        ``1 / diagonal``.
+        """
+        problem = self.problem
+        site, y = problem.site_of, problem.observations.value
+        if problem.curves is not None and self._banded:
+            back = np.argsort(problem.curves.order)
+            pull, diagonal = self._autoregressive(values, index).inverse()
+            return pull[:, back], diagonal[:, back]
+        if self._correlated:
+            system = self.at_sites(values, index, None)
+            precision = np.linalg.inv(
+                system.dense()[:, site[:, None], site] + self._noise_matrix(values)
+            )
+            return np.matvec(precision, y - system.mean[:, site]), np.einsum("bii->bi", precision)
+        noise, own = self.pooled(values), self.noise_variance(values)
+        pull, diagonal = self.at_sites(values, index, noise).inverse(noise.value)
+        # A replicate has this share in its site's pooled value, and is compared with the others.
+        share, replicated = noise.variance[:, site] / own, np.bincount(site)[site] > 1
+        pull = share * pull[:, site] + replicated * (y - noise.value[:, site]) / own
+        return pull, share**2 * diagonal[:, site] + replicated * (1 - share) / own
+
+    def _noise_matrix(self, values: Values) -> np.ndarray:
+        """The covariance (B, N, N) of correlated noise."""
+        if self.problem.curves is None:
+            return np.asarray(self.problem.noise_covariance)
+        own, before = self._whitener(values)
+        identity = np.eye(own.shape[1])
+        root = np.linalg.inv(
+            own[..., None] * identity + before[..., None] * identity[self.problem.curves.previous]
+        )
+        return root @ root.mT
 
     def _possible(self, rows: np.ndarray) -> np.ndarray:
         problem, emulator = self.problem, self.problem.emulator
+        scales = {*problem.lengths, *(level.name for level in problem.noise_levels)}
+        scales |= {name for name, _ in problem.discrepancy_levels.values()}
         possible = (np.abs(rows) < 1e100).all(axis=1)
         for name, value in problem.named(rows).items():
             if name == emulator.runs.outputs.coordinate:
@@ -183,6 +326,10 @@ class Likelihood:
                 possible &= (lower <= value) & (value <= upper)
             elif name in emulator.plan.log:
                 possible &= value > 0
-            elif name not in emulator.runs.inputs:
+            elif name == "autocorrelation" and problem.curves is not None:
+                possible &= (value >= 0) & (value < 1)
+            elif name in scales:
                 possible &= value > 1e-100
+            else:
+                possible &= np.isfinite(value)
         return possible

@@ -72,7 +72,7 @@ def literal_calibration(
     problem, seed = read_problem(fit, observations, priors, noise_sd), seed_of(random_seed)
 
     # Only now, so that bad input is refused without the seconds that importing PyMC takes.
-    from emucal.calibration.step_b import step_b_model
+    from emucal.calibration.model import step_b_model
     from emucal.sampling.batched import Batched
 
     rng = np.random.default_rng(seed)

@@ -12,13 +12,18 @@ from emucal.emulators.scaling import exp_where
 
 
 def inputs_at(sites: Sites, values: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The simulator's inputs (B, m, d), from the controls and the parameters ``values`` (B,)."""
+    """The simulator's inputs (B, m, d), from the controls and the parameters ``values``.
+
+    A parameter is (B,), or (B, m) if it differs between the settings.
+    """
     batch = len(next(iter(values.values())))
     x = np.empty((batch, len(sites.settings), len(sites.emulator.runs.inputs)))
     for k, name in enumerate(sites.emulator.runs.inputs):
         controlled = name in sites.controls
         x[..., k] = (
-            sites.settings[:, sites.controls.index(name)] if controlled else values[name][:, None]
+            sites.settings[:, sites.controls.index(name)]
+            if controlled
+            else values[name].reshape(batch, -1)
         )
     return x
 

@@ -51,6 +51,7 @@ class Sites:
     point: np.ndarray  # (U,) each site's row of settings
     output: np.ndarray  # (U,)
     position: np.ndarray | None  # (U,); None without curves, or when it is calibrated
+    group_of: np.ndarray  # (m,) each setting's group; groups may repeat one another's settings
 
     def __len__(self) -> int:
         return len(self.point)

@@ -1,49 +1,51 @@
-"""Step B as a PyMC model, and its sampling in each case."""
+"""Sample Step B in each case, with the sampler that suits the model."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 
-from emucal.calibration.likelihood import MEDIAN, Case, Likelihood
+from emucal.calibration.likelihood import Likelihood
+from emucal.calibration.model import release, step_b_model
+from emucal.calibration.options import TARGET_ACCEPT, TUNE, Case
 from emucal.calibration.problem import Problem
+from emucal.calibration.target import ANCHORS, Target
 from emucal.errors import InputError
 from emucal.findings import Finding
-from emucal.sampling.batched import Batched, RowWise
+from emucal.sampling import MEDIAN
+from emucal.sampling.batched import Batched
 from emucal.sampling.convergence import judge_chains
 from emucal.sampling.cut import Pooled, pool
-from emucal.sampling.guide import Guide, explore, thin
+from emucal.sampling.flat import Flat
+from emucal.sampling.guide import Guide, Guided, explore
+from emucal.sampling.smc import thin
+from emucal.sampling.warm import Tuning, first_points, steer, warm
 
 MAX_ERROR = 0.025
-ANCHORS = 96
+# Particles serve a model with at most this many unknowns, not counting latent errors.
+FEW_UNKNOWNS = 8
+# They propose those errors from the prior, which works if they have at most this influence.
+MAX_INFLUENCE = 2.5
+PARTICLES = 600
 MORE = "Do not rely on this result: calibrate again with more draws, or with narrower priors."
 
 
-def step_b_model(likelihood: Likelihood) -> pm.Model:
-    """Priors on the unknowns, and the observations' density given one draw from Step A.
-
-    That draw is data, ``step_a_draw``, and not a variable: this is the cut.
-    """
-    problem = likelihood.problem
-    spans = dict(zip(problem.emulator.runs.inputs, np.ptp(problem.emulator.runs.x, 0), strict=True))
-    spans |= {name: unit.max() * problem.sites.spread.min() for name, unit in problem.noise_levels}
-    steps = 1e-6 * np.array([spans.get(name) or 1.0 for name in problem.free])
-    with pm.Model(check_bounds=False) as model:
-        step_a_draw = pm.Data("step_a_draw", np.array(MEDIAN))
-        unknowns = pt.stack([problem.priors[name].variable(name) for name in problem.free])
-        pm.Potential("observations", RowWise(likelihood, steps)(unknowns, step_a_draw))
-    return model
-
-
-class Calibrated(NamedTuple):
-    likelihood: Likelihood
-    rows: np.ndarray  # (chains, draws, P)
-    outer: np.ndarray  # (chains, draws)
-    prior: np.ndarray  # (draws, P)
+class Sampled(NamedTuple):
+    flat: Flat
+    x: np.ndarray  # (chains, draws, size), unconstrained
+    statistics: dict[str, np.ndarray]  # (chains, draws), with ``step_a_draw``
     finding: Finding
     figures: dict[str, Any]
+
+    @property
+    def outer(self) -> np.ndarray:
+        return self.statistics["step_a_draw"]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The main variables (chains, draws, k) on their own scales."""
+        return self.flat.constrain(np.concatenate(self.x)).reshape(*self.outer.shape, -1)
 
 
 def sample_step_b(
@@ -54,49 +56,151 @@ def sample_step_b(
     seed: int,
     advance: Callable[[], None],
     power: float = 1.0,
-) -> Calibrated:
+) -> tuple[Likelihood, Sampled]:
+    """Sample a problem whose normal noise lets the emulator's error be integrated out."""
     rng = np.random.default_rng(seed)
     # Case 2's posterior is where those of case 3, the strict cut and the joint model all lie.
     likelihood = Likelihood(problem, 2 if case == "strict" else case, power=power)
     model = Batched(step_b_model(likelihood), rng)
-    prior = model.draw_prior(8000, rng)
-    if not np.isfinite(model.densities(prior[:200], MEDIAN)[1]).any():
-        raise InputError("the priors allow no value at which the emulator can be evaluated")
     count = max(int(np.clip(0.02 / likelihood.cost, 300, 1500)), 40 * len(problem.free))
-    particles, agreed = explore(model, MEDIAN, count, rng, advance)
+    particles, agreed = _explore(model, count, rng, advance)
     figures: dict[str, Any] = {}
     if case == "strict":
-        anchors = thin(particles, max(ANCHORS // len(problem.sites.settings), 4))
-        figures["anchors"] = model.constrain(anchors).tolist()
-        likelihood = Likelihood(
-            problem, case, power=power, anchors=np.array(figures["anchors"]), seed=seed
+        anchors = model.constrain(thin(particles, max(ANCHORS // len(problem.sites.settings), 4)))
+        likelihood = Likelihood(problem, case, power=power, anchors=anchors, seed=seed)
+        release(model.flat.model)
+        model, figures = Batched(step_b_model(likelihood), rng), {"anchors": anchors.tolist()}
+    outer = _outer_draws(case, len(problem.emulator), draws * chains, rng)
+    found = _by_particles(model, particles, agreed, case, outer, draws, chains, rng, advance)
+    return likelihood, found._replace(figures=found.figures | figures)
+
+
+def sample_target(
+    target: Target,
+    *,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+    tune: int = TUNE,
+    target_accept: float = TARGET_ACCEPT,
+    cores: int | None = None,
+    advance: Callable[[], None] = lambda: None,
+) -> tuple[Target, Sampled]:
+    """Sample any model. The target that is returned has the strict cut's anchors.
+
+    Few unknowns are searched for with particles, which find narrow and distant modes. Those also
+    sample them, unless the data say much about the emulator's error. Markov chains do the rest.
+    """
+    case, tuning = target.case, Tuning(tune, target_accept, rng, advance, cores)
+    outer = _outer_draws(case, max(map(len, target.emulators)), draws * chains, rng)
+    searched = replace(target, case=2) if case == "strict" else target
+    flat = searched.flat
+    try:
+        model = Batched(flat, rng) if flat.main_size <= FEW_UNKNOWNS else None
+    except NotImplementedError:
+        model = None
+    if model is None:
+        cheap = target if case == 1 else replace(target, case=1)
+        warmed = warm(cheap.flat, first_points(cheap.flat, chains, rng), tuning)
+        starts = warmed.centring.restored(
+            cheap.flat, np.array([point.vector for point in warmed.points])
         )
-        model = Batched(step_b_model(likelihood), rng)
-    guide = Guide.fit(model, particles, rng)
+        target = _anchored(target, warmed.centring.restored(cheap.flat, warmed.centring.draws))
+        if case != 1:
+            starts = np.pad(starts, ((0, 0), (0, target.flat.size - flat.main_size)))
+            warmed = steer(warmed, target.flat, outer, rng) or warm(target.flat, starts, tuning)
+        return target, _by_chains(target, warmed, outer, draws, tuning)
+    if flat.size <= FEW_UNKNOWNS:
+        model.latent = 0  # So few are fitted like any other variable.
+    particles, agreed = _explore(model, PARTICLES, rng, advance)
+    target = _anchored(target, particles[:, : flat.main_size])
+    if case == "strict":
+        model, particles = Batched(target.flat, rng), particles[:, : flat.main_size]
+    if model.latent and influence(flat, particles, rng) > MAX_INFLUENCE:
+        warmed = warm(flat, thin(particles, chains), tuning)
+        return target, _by_chains(target, warmed, outer, draws, tuning)
+    return target, _by_particles(model, particles, agreed, case, outer, draws, chains, rng, advance)
+
+
+def influence(flat: Flat, points: np.ndarray, rng: np.random.Generator) -> float:
+    """The sd of the log likelihood over the prior of the emulator's errors, at typical points."""
+    x = np.repeat(thin(points, 16), 16, axis=0)
+    x[:, flat.main_size :] = rng.standard_normal((len(x), flat.size - flat.main_size))
+    logs = np.nan_to_num(flat.densities(x, MEDIAN)[1], nan=-1e100, neginf=-1e100)
+    return float(np.median(logs.reshape(16, 16).std(axis=1)))
+
+
+def _anchored(target: Target, points: np.ndarray) -> Target:
+    return replace(target, anchors=thin(points, ANCHORS)) if target.case == "strict" else target
+
+
+def _outer_draws(case: Case, available: int, total: int, rng: np.random.Generator) -> list[int]:
+    if case in (1, 2):
+        return [MEDIAN]
+    # Drawn functions never run out, even where Step A's draws do.
+    return rng.permutation(max(available, total) if case == "strict" else available).tolist()
+
+
+def _explore(
+    model: Batched, count: int, rng: np.random.Generator, advance: Callable[[], None]
+) -> tuple[np.ndarray, bool]:
+    if not np.isfinite(model.densities(model.draw_prior(200, rng), MEDIAN)[1]).any():
+        raise InputError("the priors allow no value at which the observations are possible")
+    return explore(model, MEDIAN, count, rng, advance)
+
+
+def _by_particles(
+    model: Batched,
+    particles: np.ndarray,
+    agreed: bool,
+    case: Case,
+    outer: list[int],
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+    advance: Callable[[], None],
+) -> Sampled:
+    guide, figures = Guide.fit(model, particles, rng), {}
     if case in (1, 2):
         runs = [guide.sample(MEDIAN, draws, rng)[0] for _ in range(chains)]
-        x, outer = np.array([run.x for run in runs]), np.full((chains, draws), MEDIAN)
-        finding = judge_chains(
-            dict(zip(problem.free, x.transpose(2, 0, 1), strict=True)), label="Step B"
-        )
-        mixed = all(run.mixed for run in runs)
+        x, chosen = np.array([run.x for run in runs]), np.full((chains, draws), MEDIAN)
+        finding, mixed = _judge_chains(model.flat, x), all(run.mixed for run in runs)
     else:
-        available = len(problem.emulator)
-        # Drawn functions never run out, even where Step A's draws do.
-        order = rng.permutation(max(available, draws * chains) if case == "strict" else available)
-        options = {"draws": draws, "chains": chains, "feedback": case == "joint"}
-        pooled = pool(guide, order.tolist(), **options, rng=rng, advance=advance)  # type: ignore[arg-type]
-        x, outer, mixed = pooled.x, pooled.outer, pooled.unmixed < 0.05
+        sampler = Guided(guide, rng, advance)
+        pooled = pool(sampler, outer, draws=draws, chains=chains, feedback=case == "joint", rng=rng)
+        x, chosen, mixed = pooled.x, pooled.outer, sampler.unmixed < 0.05
         error = float(np.hypot(pooled.outer_error, (draws * chains) ** -0.5))
         finding = _judge_pool(pooled, error)
-        figures |= {"outer_draws": pooled.outer_count, "monte_carlo_error": error}
+        figures = {"outer_draws": pooled.outer_count, "monte_carlo_error": error}
     if not agreed:
         text = "Step B did not converge: independent searches found different posteriors."
         finding = Finding("converged", text, MORE)
     elif not mixed:
         finding = Finding("converged", "Step B did not converge: its particles did not mix.", MORE)
-    rows = model.constrain(np.concatenate(x)).reshape(x.shape)
-    return Calibrated(likelihood, rows, outer, model.constrain(prior), finding, figures)
+    return Sampled(model.flat, x, {"step_a_draw": chosen}, finding, figures)
+
+
+def _by_chains(
+    target: Target, warmed: Any, outer: list[int], draws: int, tuning: Tuning
+) -> Sampled:
+    flat, sampler = target.flat, warmed.chains(target.flat, tuning)
+    if target.case == "joint":
+        x, chosen = sampler.with_feedback(outer, draws)
+    else:
+        x, chosen = pool(sampler, outer, draws=draws, chains=len(warmed.points), rng=tuning.rng)[:2]
+    x, statistics = (
+        warmed.centring.restored(flat, x),
+        sampler.statistics() | {"step_a_draw": chosen},
+    )
+    # Each chain has its own draws of Step A, so these figures include the error of choosing them.
+    finding = _judge_chains(flat, x, statistics["diverging"])
+    figures = {} if outer == [MEDIAN] else {"outer_draws": len(np.unique(chosen))}
+    return Sampled(flat, x, statistics, finding, figures)
+
+
+def _judge_chains(flat: Flat, x: np.ndarray, diverging: np.ndarray | None = None) -> Finding:
+    draws = {variable.name: x[..., flat.places[variable]] for variable in flat.main}
+    return judge_chains(draws, label="Step B", diverging=diverging)
 
 
 def _judge_pool(pooled: Pooled, error: float) -> Finding:

@@ -1,7 +1,7 @@
 """Commands for Step B: calibrate, and predict the real system."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -20,9 +20,11 @@ from emucal.cli.app import (
     Seed,
     app,
     check_output,
+    names,
     numbers,
     pairs,
     read_observed,
+    renames,
     sds,
     show_findings,
     show_table,
@@ -37,40 +39,80 @@ def calibrate(
     observations: Observed,
     output: Output,
     prior: Priors = None,
+    noise: Annotated[
+        str, Option(help="normal, student_t, proportional, poisson or negative_binomial.")
+    ] = "normal",
     noise_sd: NoiseSd = None,
     noise_covariance: Annotated[Path | None, Option(help="A full noise covariance.")] = None,
+    autocorrelation: Annotated[
+        bool, Option("--autocorrelation", help="Infer the noise's correlation along a curve.")
+    ] = False,
     discrepancy: Annotated[bool, Option("--discrepancy", help="Add a discrepancy GP.")] = False,
+    group: Annotated[
+        str | None, Option(help="A column that labels groups of observations.")
+    ] = None,
+    vary: Annotated[list[str] | None, Option(help="Inputs that differ between the groups.")] = None,
     case: Annotated[str, Option(help="1, 2, 3, strict or joint; several, or all.")] = "3",
     power: Annotated[float | None, Option(help="An exponent on the likelihood.")] = None,
     ignore: Ignore = None,
     rename: Rename = None,
     draws: int = 1000,
+    tune: Annotated[int | None, Option(help="Tuning steps, where Markov chains are used.")] = None,
     chains: int = 4,
+    cores: Annotated[
+        int | None, Option(help="Chains to run at once; by default all cores.")
+    ] = None,
+    target_accept: Annotated[float | None, Option(help="Raise it if chains diverge.")] = None,
+    pointwise: Annotated[
+        bool | None, Option(help="Record every draw's log likelihood and replicate.")
+    ] = None,
     seed: Seed = None,
     dry_run: DryRun = False,
 ) -> None:
     """Infer the inputs that the observations leave out (Step B)."""
     import emucal as ec
     from emucal.calibration.calibrate import CASES, as_case, read_problem, solve_cases
+    from emucal.calibration.options import Sampling
+    from emucal.emulators.fit import seed_of
 
     check_output(output, fit, *observations, noise_covariance, kind="result")
     cases = list(CASES) if case.lower() == "all" else [as_case(k.strip()) for k in case.split(",")]
+    given: dict[str, Any] = {
+        "tune": tune,
+        "cores": cores,
+        "target_accept": target_accept,
+        "power": power,
+        "pointwise": pointwise,
+    }
+    sampling = Sampling(
+        seed=seed_of(seed),
+        draws=draws,
+        chains=chains,
+        **{k: v for k, v in given.items() if v is not None},
+    )
     fitted = ec.load(fit)
     problem = read_problem(
         fitted,
-        read_observed(observations, fitted, ignore, rename),
+        read_observed(observations, fitted, ignore, rename, group),
         priors=pairs(prior, "--prior"),
         noise_sd=sds(noise_sd, "--noise-sd"),
         noise_covariance=noise_covariance,
         discrepancy=discrepancy,
+        noise=noise,
+        autocorrelation=autocorrelation,
+        group=group,
+        vary=names(vary),
     )
     typer.echo(f"Observed values: {len(problem.observations)}. Calibrating:")
     for name, own in problem.priors.items():
         typer.echo(f"  {name} ~ {own}")
+    for name in problem.choices.vary:
+        typer.echo(f"  {name} ~ Normal({name}_mean, {name}_sd), by {group}")
+    typer.echo(f"Noise: {problem.choices.noise}")
     if problem.sites.controls:
         typer.echo(f"Controllable: {', '.join(problem.sites.controls)}")
     stop_if(dry_run)
-    result = solve_cases(problem, cases, draws, chains, seed, progressbar=True, power=power)
+    result = solve_cases(problem, cases, sampling)
     ec.save(result, output)
     show_table(ec.summary(result))
     show_findings(result)
@@ -84,9 +126,19 @@ def system(
     new: Annotated[Path | None, Argument(help="Settings of the controllable inputs.")] = None,
     at: At = None,
     level: Level = 0.95,
+    rename: Rename = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Predict the real system, split into simulator, discrepancy and noise, as CSV."""
     import emucal as ec
+    from emucal.calibration.problem import problem_of
+    from emucal.calibration.system import read_controls
+    from emucal.tables import read_table
 
     check_output(output, result, new, kind="table")
-    write_long(ec.predict_system(result, new, at=numbers(at, "--at"), level=level), output)
+    calibration, settings = ec.load(result, stage="calibration"), None
+    if new is not None:
+        settings = read_controls(problem_of(calibration), read_table(new, rename=renames(rename)))
+    positions = numbers(at, "--at")
+    stop_if(dry_run)
+    write_long(ec.predict_system(calibration, settings, at=positions, level=level), output)

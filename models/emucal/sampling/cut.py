@@ -1,37 +1,54 @@
-"""Pool the posteriors that a model has under each of many outer draws."""
+"""The cut: pool the posteriors that a model has under each of many outer draws (Plummer 2015)."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from emucal.sampling.guide import Guide, thin
-from emucal.sampling.smc import Particles, effective_size, normalised, resample
+from emucal.sampling.smc import effective_size, normalised, resample, thin
 
-FIRST_ROUND = 16
 # Outer draws are added until they leave this Monte Carlo error in each mean and sd, in sds.
 # With the error of the inner draws, the default total stays under 2.5%.
 OUTER_ERROR = 0.015
 
 
+class Survey(NamedTuple):
+    """A first look at the posterior under one outer draw."""
+
+    values: np.ndarray  # (n, k) draws of the quantities whose precision matters
+    log_evidence: float = 0.0
+    independent: bool = True  # False if all surveys move the same draws, and so share their noise
+
+
+class Conditionals(Protocol):
+    """A sampler for a model's posterior under any outer draw."""
+
+    first_round: int  # the number of outer draws to begin with
+    least_block: int  # the fewest draws that are worth taking under one of them
+
+    def survey(self, outer: Sequence[int], each: int) -> list[Survey]:
+        """Look at new outer draws, each of which may later be asked for ``each`` draws."""
+
+    def draw(self, outer: np.ndarray) -> np.ndarray:
+        """One draw (chains, draws, size) under each entry of ``outer`` (chains, draws)."""
+
+
 class Pooled(NamedTuple):
-    x: np.ndarray  # (chains, draws, d), unconstrained; each outer draw's share is contiguous
+    x: np.ndarray  # (chains, draws, size), unconstrained; each outer draw's share is contiguous
     outer: np.ndarray  # (chains, draws)
     outer_count: int
     outer_size: float  # their effective number
     outer_error: float
-    unmixed: float  # the share of conditional samplers that did not mix
 
 
 def pool(
-    guide: Guide,
+    sampler: Conditionals,
     outer: Sequence[int],
     *,
     draws: int,
     chains: int,
-    feedback: bool,
     rng: np.random.Generator,
-    advance: Callable[[], None],
+    feedback: bool = False,
 ) -> Pooled:
     """Sample conditional posteriors for as many of ``outer``, in order, as precision needs.
 
@@ -39,55 +56,44 @@ def pool(
     they count by their evidence, which is the joint posterior.
     """
     total = draws * chains
-    counts = [chains * k for k in range(1, draws + 1) if draws % k == 0]
-    counts = [count for count in counts if count <= len(outer)] or [len(outer)]
-    found: list[Particles] = []
-    quick: list[bool] = []
-    wanted: float = FIRST_ROUND
+    most = min(len(outer), chains * max(draws // sampler.least_block, 1))
+    even = [chains * k for k in range(1, draws + 1) if draws % k == 0]
+    found: list[Survey] = []
+    wanted: float = sampler.first_round
     while True:
-        count = next((count for count in counts if count >= wanted), counts[-1])
-        fresh = len(found)
-        for data in outer[fresh:count]:
-            particles, enough = guide.sample(data, max(-(-total // count), 32), rng)
-            found.append(particles)
-            quick.append(enough)
-            advance()
-        weights = normalised(np.array([run.log_evidence if feedback else 0.0 for run in found]))[0]
-        error = _outer_error([guide.model.constrain(run.x) for run in found], weights)
-        if count == counts[-1] or error <= OUTER_ERROR:
+        # If possible, a count that gives each outer draw an equal share of one chain.
+        count = min(next((k for k in even if wanted <= k <= 3 * wanted), int(wanted)), most)
+        found += sampler.survey(outer[len(found) : count], -(-total // count))
+        weights = normalised(np.array([own.log_evidence if feedback else 0.0 for own in found]))[0]
+        error = _outer_error(found, weights) if count > 1 else 0.0
+        if count == most or error <= OUTER_ERROR:
             break
-        wanted = count * np.clip((error / OUTER_ERROR) ** 2, 1.2, 8)
-        if not all(quick[fresh:]):
-            seen = np.concatenate([run.x for run in found])
-            guide = Guide.fit(guide.model, rng.permutation(seen), rng)
-    shares = np.bincount(resample(weights, total, rng), minlength=count)
-    parts = [
-        thin(run.x, share) if share <= len(run.x) else guide.sample(data, share, rng)[0].x
-        for run, data, share in zip(found, outer, shares.tolist(), strict=False)
-        if share
-    ]
-    return Pooled(
-        np.concatenate(parts).reshape(chains, draws, -1),
-        np.repeat(outer[:count], shares).reshape(chains, draws),
-        count,
-        effective_size(weights),
-        error,
-        1 - float(weights @ [run.mixed for run in found]),
+        wanted = count * np.clip((error / OUTER_ERROR) ** 2, 1.2, 8) + 1
+    chosen = np.array(outer[:count])[resample(weights, total, rng)].reshape(chains, draws)
+    return Pooled(sampler.draw(chosen), chosen, count, effective_size(weights), error)
+
+
+def blocks(outer: np.ndarray) -> list[tuple[int, int]]:
+    """Each run of equal entries in a sequence of outer draws: its entry, and its length."""
+    starts = np.flatnonzero(np.diff(outer, prepend=np.nan))
+    return list(
+        zip(outer[starts].tolist(), np.diff(starts, append=len(outer)).tolist(), strict=True)
     )
 
 
-def _outer_error(samples: list[np.ndarray], weights: np.ndarray) -> float:
+def _outer_error(surveys: list[Survey], weights: np.ndarray) -> float:
     """The largest error in a pooled mean or sd that comes from which outer draws were taken."""
     # Rare far-flung draws would rule the sd, and no number of outer draws would settle it.
-    limits = np.quantile(np.concatenate([thin(x, 32) for x in samples]), [0.005, 0.995], axis=0)
-    samples = [np.clip(x, *limits) for x in samples]
+    some = np.concatenate([thin(own.values, 32) for own in surveys])
+    limits = np.quantile(some, [0.005, 0.995], axis=0)
+    samples = [np.clip(own.values, *limits) for own in surveys]
     centre = weights @ [x.mean(axis=0) for x in samples]
     sd = np.sqrt(weights @ [((x - centre) ** 2).mean(axis=0) for x in samples])
     means, noises = [], []
-    for x in samples:
+    for x, own in zip(samples, surveys, strict=True):
         z = (x - centre) / np.where(sd > 0, sd, 1.0)
         effects = np.hstack([z, (z * z - 1) / 2])
         means.append(effects.mean(axis=0))
-        noises.append(effects.var(axis=0) / len(x))
+        noises.append(own.independent * effects.var(axis=0) / len(x))
     # Each conditional's own sampling noise is not the outer draws' doing.
-    return float(np.sqrt(max((weights**2 @ (np.square(means) - noises)).max(), 0.0)))
+    return float(np.sqrt((weights**2 @ (np.square(means) - noises)).max(initial=0.0)))

@@ -1,14 +1,15 @@
 """Find a posterior once, then draw from it and from its near relatives cheaply."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from arviz_stats.base import array_stats
 
 from emucal.sampling.batched import Batched
+from emucal.sampling.cut import Survey, blocks
 from emucal.sampling.mixture import Normals, fit_normals
-from emucal.sampling.smc import Particles, effective_size, normalised, resample, temper
+from emucal.sampling.smc import Particles, effective_size, normalised, resample, temper, thin
 
 # This share of proposals comes from the prior, which bounds the importance weights.
 DEFENCE = 0.05
@@ -28,9 +29,11 @@ def explore(
     for size in (count * 2**k for k in range(SEARCH_ROUNDS)):
         for _ in range(2):
             start = model.draw_prior(6 * size, rng)
-            found.append(temper(lambda x: model.densities(x, data), start, size, rng))
+            found.append(
+                temper(lambda x: model.densities(x, data), start, size, rng, latent=model.latent)
+            )
             advance()
-        a, b = found[-2:]
+        a, b = (run._replace(x=run.x[:, : model.size - model.latent]) for run in found[-2:])
         sd = np.sqrt((a.x.var(axis=0) + b.x.var(axis=0)) / 2)
         apart = np.abs([a.x.mean(axis=0) - b.x.mean(axis=0), a.x.std(axis=0) - b.x.std(axis=0)])
         close = (apart < 0.35 * sd).all() and abs(a.log_evidence - b.log_evidence) < 1
@@ -49,7 +52,7 @@ class Guide:
 
     @classmethod
     def fit(cls, model: Batched, particles: np.ndarray, rng: np.random.Generator) -> "Guide":
-        return cls(model, fit_normals(particles, rng, most=48))
+        return cls(model, fit_normals(particles, rng, most=48, latent=model.latent))
 
     def _draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         x, wild = self.normals.draw(count, rng), rng.random(count) < DEFENCE
@@ -67,7 +70,7 @@ class Guide:
             guide = np.log1p(-DEFENCE) + self.normals.log_density(x)
             return np.logaddexp(guide, np.log(DEFENCE) + prior), target
 
-        x, ratios = np.empty((0, len(self.model.names))), np.empty(0)
+        x, ratios = np.empty((0, self.model.size)), np.empty(0)
         wanted = max(1.5 * count, LEAST_PROPOSALS / 3)
         more = max(2 * count, LEAST_PROPOSALS)
         while more > 0:
@@ -83,7 +86,7 @@ class Guide:
             if size >= wanted:
                 return Particles(x[resample(weights, count, rng)], log_evidence, True), True
             more = int(len(x) * (1.1 * wanted / size - 1))
-        size = max(count, LEAST_PROPOSALS, 20 * x.shape[1])
+        size = max(count, LEAST_PROPOSALS, 20 * self.normals.means.shape[1])
         found = temper(
             bridge,
             self._draw(2 * size, rng),
@@ -91,12 +94,44 @@ class Guide:
             rng,
             memory=0.15 if count > size / 3 else 0.4,
             known=self.normals,
+            latent=self.model.latent,
         )
         return found._replace(x=thin(found.x, count)), False
 
 
-def thin(x: np.ndarray, count: int) -> np.ndarray:
-    return x[np.arange(count) * len(x) // count]
+class Guided:
+    """The conditional posteriors of a cut, by importance sampling from a guide."""
+
+    first_round, least_block = 16, 1
+
+    def __init__(self, guide: Guide, rng: np.random.Generator, advance: Callable[[], None]) -> None:
+        self._guide, self._rng, self._advance = guide, rng, advance
+        self._found: dict[int, Particles] = {}
+        self._served = True
+        self.unmixed = 0.0  # the share of the draws whose sampler did not mix
+
+    def survey(self, outer: Sequence[int], each: int) -> list[Survey]:
+        if not self._served:
+            # The conditionals so far show where the others lie better than the median did.
+            seen = np.concatenate([run.x for run in self._found.values()])
+            self._guide = Guide.fit(self._guide.model, self._rng.permutation(seen), self._rng)
+        self._served = True
+        for index in outer:
+            self._found[index], enough = self._guide.sample(index, max(each, 32), self._rng)
+            self._served &= enough
+            self._advance()
+        runs = [self._found[index] for index in outer]
+        return [Survey(self._guide.model.constrain(run.x), run.log_evidence) for run in runs]
+
+    def draw(self, outer: np.ndarray) -> np.ndarray:
+        parts = []
+        for index, count in blocks(outer.ravel()):
+            run = self._found[index]
+            if count > len(run.x):
+                run = self._guide.sample(index, count, self._rng)[0]
+            parts.append(thin(run.x, count))
+            self.unmixed += (not run.mixed) * count / outer.size
+        return np.concatenate(parts).reshape(*outer.shape, -1)
 
 
 def _pareto_k(log_ratios: np.ndarray) -> float:

@@ -18,9 +18,12 @@ def log_sum(logs: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Normals:
+    """A mixture over the first ``d`` entries of a point. ``latent`` standard normals follow."""
+
     shares: np.ndarray  # (k,)
     means: np.ndarray  # (k, d)
     roots: np.ndarray  # (k, d, d) Cholesky factors
+    latent: int = 0
 
     @cached_property
     def _whiten(self) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +34,10 @@ class Normals:
     def joint(self, x: np.ndarray) -> np.ndarray:
         """(k, n) the log density of each component and each point together."""
         whiten, constant = self._whiten
-        white = whiten @ (np.ascontiguousarray(x.T) - self.means[:, :, None])
+        main, latent = np.hsplit(x, [self.means.shape[1]])
+        white = whiten @ (np.ascontiguousarray(main.T) - self.means[:, :, None])
+        if self.latent:
+            constant = constant - (np.vecdot(latent, latent) + self.latent * np.log(2 * np.pi)) / 2
         return constant - np.einsum("kdn,kdn->kn", white, white) / 2
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
@@ -39,11 +45,16 @@ class Normals:
 
     def _around(self, component: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         normals = rng.standard_normal((len(component), self.means.shape[1]))
-        return np.einsum("nij,nj->ni", self.roots[component], normals)
+        main = np.einsum("nij,nj->ni", self.roots[component], normals)
+        return np.hstack([main, rng.standard_normal((len(component), self.latent))])
+
+    @cached_property
+    def _centres(self) -> np.ndarray:
+        return np.pad(self.means, ((0, 0), (0, self.latent)))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         component = rng.choice(len(self.shares), count, p=self.shares)
-        return self.means[component] + self._around(component, rng)
+        return self._centres[component] + self._around(component, rng)
 
     def step(
         self, x: np.ndarray, size: np.ndarray, rng: np.random.Generator
@@ -57,14 +68,16 @@ class Normals:
         total = log_sum(joint)
         chances = np.where(size < 1, np.exp(joint - total), self.shares[:, None])
         component = (chances.cumsum(axis=0)[:-1] < rng.random(len(x))).sum(axis=0)
-        centre, size = self.means[component], size[:, None]
+        centre, size = self._centres[component], size[:, None]
         moved = centre + np.sqrt(1 - size**2) * (x - centre) + size * self._around(component, rng)
         return moved, total
 
 
-def fit_normals(x: np.ndarray, rng: np.random.Generator, *, most: int = 16) -> Normals:
+def fit_normals(
+    x: np.ndarray, rng: np.random.Generator, *, most: int = 16, latent: int = 0
+) -> Normals:
     """Fit to particles (n, d), which may repeat, with as many components as they support."""
-    x = x[:: -(-len(x) // MAX_POINTS)]
+    x = x[:: -(-len(x) // MAX_POINTS), : x.shape[1] - latent]
     dimension, distinct = x.shape[1], len(np.unique(x[:, 0]))
     count = int(np.clip(distinct // (12 + dimension * (dimension + 3)), 1, most))
     found = _maximise(x, np.ones((1, len(x))))
@@ -92,6 +105,7 @@ def fit_normals(x: np.ndarray, rng: np.random.Generator, *, most: int = 16) -> N
         np.concatenate([(1 - TWIN_SHARE) * found.shares, TWIN_SHARE * found.shares]),
         np.tile(found.means, (2, 1)),
         np.concatenate([found.roots, TWIN_WIDTH * found.roots]),
+        latent,
     )
 
 

@@ -30,34 +30,46 @@ def sample_nuts(
     """Draws (chains, draws, size) of ``density``, and the sampler's statistics."""
     size = len(coordinates.mode)
 
-    def record(white: np.ndarray) -> dict[str, np.ndarray]:
+    def record(white: np.ndarray) -> np.ndarray:
         advance()
-        return {"vector": coordinates.restore(white)}
+        return coordinates.restore(white)
 
-    def start(seed: Any) -> np.ndarray:
-        return np.random.default_rng(seed).uniform(-1, 1, size)
+    return run_nutpie(
+        partial(coordinates.pull_back, density),
+        size,
+        lambda seed: np.random.default_rng(seed).uniform(-1, 1, size),
+        record,
+        rng,
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        target_accept=target_accept,
+        maxdepth=MAX_DEPTH,
+    )
 
+
+def run_nutpie(
+    density: LogDensity,
+    size: int,
+    start: Callable[[Any], np.ndarray],
+    record: Callable[[np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+    **options: Any,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """What ``record`` makes of each draw, and the statistics. ``start`` takes a seed."""
     model = from_pyfunc(
         size,
-        lambda: partial(coordinates.pull_back, density),
-        lambda *_: record,
+        lambda: density,
+        lambda *_: lambda vector: {"vector": record(vector)},
         [np.dtype(float)],
         [(size,)],
         ["vector"],
         make_initial_point_fn=start,
     )
     # One chain at a time: threads would only queue for the interpreter's lock.
+    seed = int(rng.integers(2**31))
     trace = nutpie.sample(
-        model,
-        draws=draws,
-        tune=tune,
-        chains=chains,
-        cores=1,
-        seed=int(rng.integers(2**31)),
-        target_accept=target_accept,
-        maxdepth=MAX_DEPTH,
-        progress_bar=False,
-        save_warmup=False,
+        model, cores=1, seed=seed, progress_bar=False, save_warmup=False, **options
     )
     statistics = {name: trace["sample_stats"][name].values for name in STATISTICS}
     return trace["posterior"]["vector"].values, statistics

@@ -39,6 +39,10 @@ def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.nd
     return np.searchsorted(ends / ends[-1], (rng.random() + np.arange(count)) / count, side="right")
 
 
+def thin(x: np.ndarray, count: int) -> np.ndarray:
+    return x[np.arange(count) * len(x) // count]
+
+
 def temper(
     bridge: Bridge,
     x: np.ndarray,
@@ -47,11 +51,13 @@ def temper(
     *,
     memory: float = 0.3,
     known: Normals | None = None,
+    latent: int = 0,
 ) -> Particles:
     """Carry draws ``x`` of the bridge's first density to ``count`` draws of its second.
 
     ``memory`` is the correlation with their ancestors that the final particles may keep.
     ``known`` is a proposal to use wherever it describes the particles better than a new fit.
+    The last ``latent`` entries of a point are proposed from their standard normal prior.
     """
     densities = np.array(bridge(x))
     if not np.isfinite(densities[1]).any():
@@ -65,7 +71,7 @@ def temper(
         chosen = resample(weights, count, rng)
         x, densities, log_evidence = x[chosen], densities[:, chosen], log_evidence + log_mean
         wanted = memory if heat == 1 else 0.35
-        size, left = _move(bridge, heat, x, densities, size, wanted, known, rng)
+        size, left = _move(bridge, heat, x, densities, size, wanted, known, latent, rng)
         if heat == 1:
             return Particles(x, log_evidence, left < 0.6)
     return Particles(x, log_evidence, False)
@@ -91,12 +97,13 @@ def _move(
     size: float,
     memory: float,
     known: Normals | None,
+    latent: int,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
     """Metropolis moves in place. Returns the tuned step size, and the memory that is left."""
     # Each half proposes from a fit to the other. A fit to itself would bias it.
     halves = slice(len(x) // 2), slice(len(x) // 2, None)
-    proposals = [fit_normals(x[half], rng) for half in reversed(halves)]
+    proposals = [fit_normals(x[half], rng, latent=latent) for half in reversed(halves)]
     if known is not None:
         own = [p.log_density(x[half]).mean() for p, half in zip(proposals, halves, strict=True)]
         proposals = [known, known] if known.log_density(x).mean() > np.mean(own) else proposals

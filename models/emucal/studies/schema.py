@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from emucal.calibration.calibrate import as_case
+from emucal.calibration.options import TARGET_ACCEPT, TUNE, Choices, as_case
 from emucal.emulators.specs import GP, PCAGP, DeepGP, Sampler
 from emucal.errors import InputError
-from emucal.priors import PriorLike
+from emucal.priors import Prior, as_dependent_prior
 from emucal.spec import Spec
 from emucal.tables.files import check_file
 
@@ -44,7 +44,7 @@ def _model(given: Any) -> Any:
 def _written(prior: Any) -> Any:
     if isinstance(prior, bool | dict):
         raise InputError('a prior is text such as "Normal(0.5, 0.3)", or a number')
-    return prior
+    return as_dependent_prior(prior)
 
 
 def _distinct[T](named: dict[str, T]) -> dict[str, T]:
@@ -83,6 +83,8 @@ class Source(Spec):
     file: str | None = None
     outputs_file: str | None = None
     failed: Several[str | float] | None = None
+    keep: Several[float] = Field(default_factory=list)
+    rename: dict[str, str] = Field(default_factory=dict)
     isochrones: Isochrones | None = None
 
     @model_validator(mode="after")
@@ -140,14 +142,25 @@ class Calibration(Spec):
 
     observations: Several[Annotated[Experiment, BeforeValidator(_named_file)]] = Field(min_length=1)
     cases: Several[Annotated[Any, BeforeValidator(as_case)]] = Field(default=[3], min_length=1)
-    priors: dict[str, Annotated[PriorLike, BeforeValidator(_written)]] = Field(default_factory=dict)
+    priors: dict[str, Annotated[Prior, BeforeValidator(_written)]] = Field(default_factory=dict)
+    noise: str = "normal"
     noise_sd: Noise = None
     noise_covariance: str | None = None
+    autocorrelation: bool = False
     discrepancy: bool = False
+    group: str | None = None
+    vary: Several[str] = Field(default_factory=list)
     power: float | None = Field(default=None, gt=0, le=1)
     draws: int = Field(default=1000, ge=10)
+    tune: int = Field(default=TUNE, ge=30)
     chains: int = Field(default=4, ge=1)
+    target_accept: float = Field(default=TARGET_ACCEPT, gt=0, lt=1)
+    pointwise: bool | None = None
     truth: dict[str, FiniteFloat] = Field(default_factory=dict)
+
+    @property
+    def choices(self) -> Choices:
+        return Choices(**self.model_dump(include=set(Choices.model_fields)))
 
     @model_validator(mode="after")
     def _comparable(self) -> Self:

@@ -8,25 +8,27 @@ import pymc as pm
 import xarray as xr
 from pytensor.compile import Mode
 
-from emucal.calibration.likelihood import MEDIAN
 from emucal.errors import InputError
 from emucal.priors import Prior
+from emucal.sampling import MEDIAN
+from emucal.sampling.chains import Chains
+from emucal.sampling.cut import pool
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.graphs import numpy_function
+from emucal.sampling.hmc import Transition, warm_up
 from emucal.sampling.laplace import LogDensity
 from emucal.stellar.cluster.bounds import Walls
-from emucal.stellar.cluster.chains import Move, Point, warm_up
+from emucal.stellar.cluster.emulated import FIRST_ROUND
 from emucal.stellar.cluster.likelihood import ClusterLikelihood
 from emucal.stellar.cluster.members import Members
 from emucal.stellar.cluster.model import build_model
-from emucal.stellar.cluster.outer import PROBES, OuterDraws
 from emucal.stellar.cluster.scan import scan
 from emucal.stellar.cluster.search import find_peaks
 from emucal.stellar.priors import PARAMETERS, support
 
 PRIOR_DRAWS = 2000
-# Transitions discarded after each change of Step-A draw, and the fewest kept.
-SETTLE, LEAST_KEPT = 3, 20
+# The chains' usual autocorrelation time, in transitions.
+MEMORY = 2.0
 # The stars are described from about this many draws.
 DESCRIBED = 100
 
@@ -67,62 +69,41 @@ def sample_posterior(
         return walls.around(Density(compiled, {"step_a_draw": draw}, typical))
 
     modes = np.array([walls.hard(mode) for mode in modes])
-    transition, points = warm_up(
-        given(MEDIAN), modes, root, walls, tune=tune, chains=chains, rng=rng, advance=advance
+    transition = Transition(root, modes, walls)
+    starts = [modes[chain % len(modes)] for chain in range(chains)]
+    points = warm_up(given(MEDIAN), transition, starts, tune=tune, rng=rng, advance=advance)[-1]
+    sampler = Chains(
+        given,
+        MEDIAN,
+        transition,
+        points,
+        watched=len(main),
+        memory=MEMORY,
+        first_round=FIRST_ROUND,
+        rng=rng,
+        advance=advance,
     )
-
-    probes: list[Point] = []
-    while likelihood.case == 3 and len(probes) < PROBES:
-        points = [transition(given(MEDIAN), point, rng).point for point in points]
-        probes += points
-    outer = OuterDraws(given, probes, transition.root, len(main))
+    outer = [MEDIAN]
     if likelihood.case == 3:
-        available = len(likelihood.emulated.emulator)
-        chosen = outer.choose(available, chains=chains, most=draws // LEAST_KEPT)
-    else:
-        chosen = np.full((chains, 1), MEDIAN)
+        # The same order every time, so that a series of clusters shares the work of each draw.
+        outer = np.random.default_rng(0).permutation(len(likelihood.emulated.emulator)).tolist()
+    pooled = pool(sampler, outer, draws=draws, chains=chains, rng=rng)
 
-    # Each chain passes through its own Step-A draws, and stays equally long with each.
-    lengths = [len(block) for block in np.array_split(np.arange(draws), chosen.shape[1])]
-    members, moves, shifts = Members(likelihood), list[Move](), []
-    every = max(draws * chains // DESCRIBED, 4)
-    for point, own in zip(points, chosen.tolist(), strict=True):
-        for draw, length in zip(own, lengths, strict=True):
-            density = given(draw)
-            point = Point.at(density, point.vector)
-            shifts += [outer.shift(draw)] * length
-            for _ in range(0 if draw == MEDIAN else SETTLE):
-                point = transition(density, point, rng).point
-            for _ in range(length):
-                moves.append(transition(density, point, rng))
-                point = moves[-1].point
-                if len(moves) % every == 0:
-                    values = median.constrain(walls.soft(point.vector))
-                    members.add(likelihood.parameters(values), draw)
-                advance()
-
-    vectors = np.reshape([move.point.vector for move in moves], (chains, draws, -1))
-    centred = vectors - np.reshape(shifts, vectors.shape)
-    places = median.unpack(np.arange(vectors.shape[2]))
+    found = median.constrain(np.apply_along_axis(walls.soft, 2, pooled.x))
+    members, every = Members(likelihood), max(draws * chains // DESCRIBED, 4)
+    for where in list(np.ndindex(chains, draws))[every - 1 :: every]:
+        values = {name: own[where] for name, own in found.items()}
+        members.add(likelihood.parameters(values), int(pooled.outer[where]))
+    centred = pooled.x - [[sampler.shifts[draw] for draw in own] for own in pooled.outer.tolist()]
+    places = median.unpack(np.arange(centred.shape[2]))
     return ClusterDraws(
-        posterior=_labelled(median.constrain(np.apply_along_axis(walls.soft, 2, vectors)), model),
-        statistics=_labelled(_statistics(moves, np.repeat(chosen, lengths, axis=1)), model),
+        posterior=_labelled(found, model),
+        statistics=_labelled(sampler.statistics() | {"step_a_draw": pooled.outer}, model),
         prior=prior,
         within={name: centred[..., where] for name, where in places.items()},
-        outer_error=outer.spread(chosen.ravel().tolist()) / chosen.size**0.5,
+        outer_error=pooled.outer_error,
         members=members,
     )
-
-
-def _statistics(moves: list[Move], step_a_draw: np.ndarray) -> dict[str, np.ndarray]:
-    found: dict[str, list[float]] = {
-        "acceptance_rate": [move.acceptance_rate for move in moves],
-        "diverging": [move.diverging for move in moves],
-        "n_steps": [move.n_steps for move in moves],
-        "lp": [move.point.log_density for move in moves],
-    }
-    shaped = {name: np.reshape(values, step_a_draw.shape) for name, values in found.items()}
-    return shaped | {"step_a_draw": step_a_draw}
 
 
 def _labelled(arrays: Mapping[str, np.ndarray], model: pm.Model) -> xr.Dataset:

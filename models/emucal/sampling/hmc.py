@@ -4,27 +4,40 @@ Case 3 needs a chain under each of many Step-A draws. Their posteriors are alike
 serves them all, which a library's NUTS cannot offer.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from emucal.sampling.laplace import LogDensity
-from emucal.stellar.cluster.bounds import Walls
 
 TARGET_ACCEPT = 0.82
 # A trajectory's mean length, in sds. Past a quarter of an orbit, draws are uncorrelated.
-LENGTH, MOST_STEPS = 2.0, 24
+LENGTH = 2.0
+# A longer vector gets a diagonal metric: a dense one would cost more than the density does.
+MAX_DENSE = 800
 # The metric is estimated again when these shares of the warm-up are done.
 WINDOWS = (0.25, 0.5, 0.8)
 DIVERGENT = 1000.0
-# The main variables have the least normal posteriors, so they are moved this much further.
+# Walled variables have the least normal posteriors, so they are moved this much further.
 STRETCH = 1.6
-# This share of transitions ends in a normal jump along the first variable, of this many sds.
+# With walls, this share of transitions ends in a normal jump along the first variable, of so
+# many sds.
 RIDGE_SHARE, RIDGE_SDS = 0.3, 2.5
 # And each in a jump for every other mode, up to this many.
 MOST_JUMPS = 3
+
+
+class Walls(Protocol):
+    """Hard bounds on the first ``count`` entries of a vector."""
+
+    count: int
+
+    def drift(
+        self, vector: np.ndarray, momentum: np.ndarray, root: np.ndarray, time: float
+    ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 class Point(NamedTuple):
@@ -48,24 +61,47 @@ class Move(NamedTuple):
 class Transition:
     """A trajectory and perhaps jumps, which leave any density unchanged."""
 
-    root: np.ndarray  # (d, d), of the posterior's covariance
-    modes: np.ndarray  # (m, d)
-    walls: Walls  # of the first variables, which are the main ones
+    root: Any  # (d, d), of the posterior's covariance; dense, or sparse and diagonal
+    modes: Any = ()  # (m, d)
+    walls: Walls | None = None
     step: float = 0.4
+    length: float = LENGTH
+    most_steps: int = 24
+    target_accept: float = TARGET_ACCEPT
 
-    def _stretched(self) -> np.ndarray:
+    def tune(self, move: Move, count: int) -> None:
+        """Robbins and Monro's recursion, after ``count`` earlier corrections."""
+        self.step *= np.exp(2 / (count + 9) ** 0.7 * (move.acceptance_rate - self.target_accept))
+
+    def displacements(self, x: np.ndarray, slopes: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+        """How far a small change of density moves draws ``x`` (n, d), to first order.
+
+        ``ratios`` (n,) is the change in the log density there, and ``slopes`` in its gradient.
+        """
+        steps = slopes @ self.root @ self.root.T
+        # For a normal density their mean is the shift, and the rest is twice the change of scale.
+        return (steps + steps.mean(axis=0)) / 2
+
+    def _stretched(self) -> Any:
+        if self.walls is None:
+            return self.root
         axes = np.linalg.qr(self.root[: self.walls.count].T)[0]
         return self.root + (STRETCH - 1) * self.root @ axes @ axes.T
 
     def __call__(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Move:
         # Some steps are much shorter, so that the narrow parts of the posterior are reached too.
         step = self.step * (rng.uniform(0.8, 1.2) if rng.random() < 0.85 else 0.4)
-        count = int(np.clip(np.ceil(LENGTH * rng.uniform(0.3, 1.3) / self.step), 1, MOST_STEPS))
-        momentum, root = rng.standard_normal(len(self.root)), self._stretched()
+        count = int(
+            np.clip(np.ceil(self.length * rng.uniform(0.3, 1.3) / self.step), 1, self.most_steps)
+        )
+        momentum, root = rng.standard_normal(len(point.vector)), self._stretched()
         start, end = point.log_density - momentum @ momentum / 2, point
         for _ in range(count):
             momentum = momentum + step / 2 * end.gradient @ root
-            vector, momentum = self.walls.drift(end.vector, momentum, root, step)
+            if self.walls is None:
+                vector = end.vector + step * (root @ momentum)
+            else:
+                vector, momentum = self.walls.drift(end.vector, momentum, root, step)
             end = Point.at(density, vector)
             momentum = momentum + step / 2 * end.gradient @ root
             gain = end.log_density - momentum @ momentum / 2 - start
@@ -73,7 +109,7 @@ class Transition:
                 break
         chance = 0.0 if diverging else float(np.exp(min(gain, 0)))
         point = end if rng.random() < chance else point
-        if rng.random() < RIDGE_SHARE:
+        if self.walls is not None and rng.random() < RIDGE_SHARE:
             point = _metropolis(density, point, self._along_ridge(point.vector, rng), rng)
         for _ in range(min(len(self.modes) - 1, MOST_JUMPS)):
             if (there := self._at_another_mode(point.vector, rng)) is not None:
@@ -105,42 +141,48 @@ def _metropolis(
 
 def warm_up(
     density: LogDensity,
-    modes: np.ndarray,
-    root: np.ndarray,
-    walls: Walls,
+    transition: Transition,
+    starts: Sequence[np.ndarray],
     *,
     tune: int,
-    chains: int,
     rng: np.random.Generator,
     advance: Callable[[], None],
-) -> tuple[Transition, list[Point]]:
-    """Tune one transition on all chains together. They start from different modes, if any."""
-    transition = Transition(root, modes, walls)
-    points = [Point.at(density, modes[chain % len(modes)]) for chain in range(chains)]
-    visited: list[Point] = []
+) -> list[list[Point]]:
+    """Tune the step and the metric on all chains together, and return each turn's points."""
+    history = [[Point.at(density, start) for start in starts]]
     ends, steps = [int(share * tune) for share in WINDOWS], list[float]()
     for turn in range(1, tune + 1):
-        for chain in range(chains):
-            move = transition(density, points[chain], rng)
-            points[chain] = move.point
-            gain = 2 / (len(steps) + 9) ** 0.7
-            transition.step *= np.exp(gain * (move.acceptance_rate - TARGET_ACCEPT))
+        history.append([])
+        for point in history[-2]:
+            move = transition(density, point, rng)
+            history[-1].append(move.point)
+            transition.tune(move, len(steps))
             steps.append(transition.step)
             advance()
-        visited += points
         if turn in ends:
-            transition.root = _metric(transition.root, visited[len(visited) // 4 :])
-            steps = steps[-1:]
+            visited = [point for points in history[turn // 4 + 1 :] for point in points]
+            transition.root, steps = adapted_metric(transition.root, visited), steps[-1:]
     transition.step = float(np.median(steps[len(steps) // 3 :] or [transition.step]))
-    return transition, points
+    return history
 
 
-def _metric(root: np.ndarray, visited: list[Point]) -> np.ndarray:
+def first_metric(visited: list[Point]) -> Any:
+    """A root of the posterior's covariance, from draws alone."""
+    root = adapted_metric(sparse.eye_array(len(visited[0].vector)), visited)
+    return root if root.shape[0] > MAX_DENSE else adapted_metric(root.toarray(), visited)
+
+
+def adapted_metric(root: Any, visited: list[Point]) -> Any:
     """The geometric mean of the draws' covariance and the inverse of their gradients'.
 
     For a normal density it is exact from very few draws (Seyboldt, Carlson and Carpenter's
-    Fisher divergence, as in nutpie). Both are shrunk towards the present metric.
+    Fisher divergence, as in nutpie). If dense, both are shrunk towards the present metric.
     """
+    x, gradients = np.array([(point.vector, point.gradient) for point in visited]).swapaxes(0, 1)
+    if sparse.issparse(root):
+        with np.errstate(all="ignore"):
+            sd = np.sqrt(x.std(axis=0) / gradients.std(axis=0))
+        return sparse.diags_array(np.where(np.isfinite(sd) & (sd > 0), sd, root.diagonal())).tocsr()
 
     def power(matrix: np.ndarray, exponent: float) -> np.ndarray:
         values, vectors = np.linalg.eigh(matrix)
@@ -150,7 +192,7 @@ def _metric(root: np.ndarray, visited: list[Point]) -> np.ndarray:
         centred = rows - rows.mean(axis=0)
         return centred.T @ centred + len(root) / 2 * np.eye(len(root))
 
-    draws = scatter(np.linalg.solve(root, np.transpose([point.vector for point in visited])).T)
-    slopes = scatter(np.array([point.gradient for point in visited]) @ root)
+    draws = scatter(np.linalg.solve(root, x.T).T)
+    slopes = scatter(gradients @ root)
     half = power(slopes, 0.5)
     return root @ power(slopes, -0.5) @ power(half @ draws @ half, 0.25)

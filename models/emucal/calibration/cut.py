@@ -1,0 +1,89 @@
+"""Calibrate a user's own PyMC model."""
+
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+from pymc.printing import str_for_dist
+
+from emucal.calibration.emulated import emulated_nodes, latent_errors
+from emucal.calibration.groups import MAX_NUMBERS
+from emucal.calibration.latent import solve_latent
+from emucal.calibration.options import TARGET_ACCEPT, TUNE, Case, Sampling, as_case
+from emucal.calibration.target import Target
+from emucal.emulators.fit import seed_of
+from emucal.errors import InputError
+from emucal.findings import findings_of, warn_of
+
+# A line of the model's description is cut off at this length.
+MAX_LINE = 160
+
+
+def cut(
+    model: pm.Model | None = None,
+    *,
+    case: Case = 3,
+    power: float | None = None,
+    draws: int = 1000,
+    tune: int = TUNE,
+    chains: int = 4,
+    cores: int | None = None,
+    target_accept: float = TARGET_ACCEPT,
+    pointwise: bool | None = None,
+    random_seed: int | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Sample a PyMC model that has :func:`emucal.emulated` terms (Step B).
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default the current one. Its unknowns must be continuous.
+    case, power, pointwise
+        As in :func:`emucal.calibrate`.
+    draws, tune, chains, cores, target_accept, random_seed, progressbar
+        As in ``pymc.sample``. A model with few unknowns is usually sampled without tuning.
+
+    Returns
+    -------
+    DataTree
+        A calibration, whose ``posterior`` has the model's variables and deterministics. It
+        carries the emulators along, but only a description of the model.
+    """
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    if not isinstance(model, pm.Model):
+        raise InputError("ec.cut needs a PyMC model: pass one, or call it inside `with model:`")
+    if not (terms := emulated_nodes(model)):
+        raise InputError("this model has no emulator; add one with ec.emulated")
+    sampling = Sampling(
+        seed=seed_of(random_seed),
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        cores=cores,
+        target_accept=target_accept,
+        power=power,
+        pointwise=pointwise,
+        progressbar=progressbar,
+    )
+    target = Target(model, as_case(case), power or 1.0, seed=sampling.seed)
+    hidden = latent_errors(model)
+    if not pointwise:
+        hidden += [
+            model[name]
+            for name, node in terms.items()
+            if draws * chains * node.op.count > MAX_NUMBERS
+        ]
+    kept = [v for v in (*model.free_RVs, *model.deterministics) if v not in hidden]
+    result = solve_latent(target, sampling, kept, model=_description(model), emulated=list(terms))
+    warn_of(findings_of(result))
+    return result
+
+
+def _description(model: pm.Model) -> list[str]:
+    def line(variable: Any) -> str:
+        text = " ".join(str_for_dist(variable).split())
+        return text if len(text) <= MAX_LINE else f"{text[:MAX_LINE]}..."
+
+    errors = latent_errors(model)
+    return [line(variable) for variable in model.basic_RVs if variable not in errors]

@@ -1,0 +1,243 @@
+"""Put an emulator into any PyMC model."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType
+from pytensor.graph import Apply
+from pytensor.graph.traversal import ancestors
+
+from emucal.calibration.likelihood import MAX_DENSE
+from emucal.calibration.rows import Rows
+from emucal.emulators.emulator import Emulator, emulator_of
+from emucal.errors import InputError
+from emucal.sampling.flat import step_a_draw
+from emucal.sampling.graphs import Calls, numpy_function, shapes_of
+from emucal.storage import Result
+from emucal.tables.data import Outputs
+
+# Rows share their inputs if they do at this many random values of the model's variables.
+PROBES = 32
+
+
+class Emulated(Calls):
+    """The node of :func:`emulated`. Its inputs are the arguments of :class:`Rows`."""
+
+    gufunc_signature = "(n,d),(r),(m,q),(l),()->(r)"
+    function: Rows
+
+    def __init__(self, rows: Rows) -> None:
+        self.function, self.count = rows, len(rows.site)
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(
+            self, list(map(pt.as_tensor, inputs)), [pt.tensor(dtype="float64", shape=(self.count,))]
+        )
+
+    def infer_shape(self, *arguments: Any) -> list[Any]:
+        return [(self.count,)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True]] * 4 + [[False]]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
+        return [*_Pullback(self.function)(*inputs, cotangents[0]), DisconnectedType()()]
+
+
+class _Pullback(Calls):
+    def __init__(self, rows: Rows) -> None:
+        self.function = rows.pullback
+
+    def make_node(self, *inputs: Any) -> Apply:
+        return Apply(self, list(inputs), [x.type() for x in inputs[:4]])
+
+
+def emulated(
+    name: str,
+    fit: Result | Emulator,
+    inputs: Mapping[str, Any],
+    output: Any = None,
+    *,
+    dims: str | None = None,
+) -> Any:
+    """The simulator's value at ``N`` rows, as a term of the current PyMC model.
+
+    The emulator's error is in the model too, as the standard normal variable ``<name>_error``.
+    Rows share it as far as their inputs are alike, and so do several terms of one emulator.
+    Sample the model with :func:`emucal.cut`; ``pymc.sample`` gives case 2.
+
+    Parameters
+    ----------
+    fit : DataTree or path
+        From :func:`emucal.emulate`.
+    inputs : dict
+        Each of the simulator's inputs, and the coordinate of its curves, as a number, an (N,)
+        array, or a tensor of either shape.
+    output : str or (N,) strings, optional
+        Each row's output. By default the only one, or else a row for each output in turn.
+    dims : str, optional
+        The model's dimension that labels the rows.
+
+    Returns
+    -------
+    tensor (N,)
+        In the outputs' own units, with exact gradients.
+    """
+    model = pm.Model.get_context(error_if_none=False)
+    if model is None:
+        raise InputError("ec.emulated must be called inside `with pm.Model():`")
+    emulator = fit if isinstance(fit, Emulator) else emulator_of(fit)
+    outputs = emulator.runs.outputs
+    table, names = _table(emulator, inputs, output, model)
+    x, position = table[:, :-1], table[:, -1]
+    others = list(emulated_nodes(model.root).values())
+    earlier = [node for node in others if _same(node.op.function.emulator, emulator)]
+    # Earlier terms of this emulator come first, so that these rows continue their errors.
+    x = pt.concatenate([node.inputs[0] for node in earlier[-1:]] + [x])
+    everywhere = pt.concatenate([*(node.inputs[1] for node in earlier), position])
+    probed_x, probed_at = _probe([x, everywhere], model)
+    first, point = _distinct(np.concatenate(probed_x, axis=1))
+    every_output = np.concatenate([*(node.op.function.output for node in earlier), names])
+    codes = np.unique(every_output, return_inverse=True)[1]
+    site = _distinct(np.column_stack([point, codes, *probed_at]))[1]
+    if len(first) > MAX_DENSE:
+        raise InputError(f"{name} has {len(first)} distinct inputs: the limit is {MAX_DENSE}")
+    at = probed_at[0, -len(names) :]
+    moving = bool(set(ancestors([position])) & {*model.free_RVs, *model.data_vars})
+    if outputs.coordinate is not None and not set(ancestors([position])) & {*model.free_RVs}:
+        _check_positions(outputs, names, at)
+    streams = {node.op.function.stream for node in others}
+    rows = Rows(
+        earlier[0].op.function.emulator if earlier else emulator,
+        first,
+        point,
+        site[-len(names) :],
+        names,
+        None if moving or outputs.coordinate is None else at,
+        moving,
+        earlier[0].op.function.stream if earlier else len(streams),
+    )
+    normals, leftover = _latent_errors(name, rows, int(site.max()) + 1, earlier)
+    value = Emulated(rows)(x, position, normals, leftover, step_a_draw(model))
+    return pm.Deterministic(name, value, dims=dims)
+
+
+def emulated_nodes(model: pm.Model) -> dict[str, Apply]:
+    """The node of each emulated term of a model, by name and in the order of their making."""
+    found: dict[str, Apply] = {}
+    for term in model.deterministics:
+        node = term.owner.inputs[0].owner if term.owner.inputs else None
+        if node is not None and isinstance(node.op, Emulated) and node not in found.values():
+            found[term.name] = node
+    return found
+
+
+def latent_errors(model: pm.Model) -> list[Any]:
+    """The variables that hold the errors of a model's emulators."""
+    names = {f"{name}_error" for name in emulated_nodes(model)}
+    return [variable for variable in model.free_RVs if variable.name in names]
+
+
+def _same(a: Emulator, b: Emulator) -> bool:
+    return a is b or bool(
+        a.fit["posterior"].to_dataset().equals(b.fit["posterior"].to_dataset())
+        and np.array_equal(a.runs.y, b.runs.y, equal_nan=True)
+    )
+
+
+def _table(
+    emulator: Emulator, inputs: Mapping[str, Any], output: Any, model: pm.Model
+) -> tuple[Any, np.ndarray]:
+    """Each row's inputs followed by its position (N, d + 1), and its output (N,)."""
+    outputs = emulator.runs.outputs
+    wanted = [*emulator.runs.inputs, *filter(None, [outputs.coordinate])]
+    if not isinstance(inputs, Mapping) or set(inputs) != set(wanted):
+        got = ", ".join(map(str, inputs)) if isinstance(inputs, Mapping) else type(inputs).__name__
+        raise InputError(f"inputs must be a dict with {', '.join(wanted)}; got {got}")
+    columns = []
+    for key in wanted:
+        given = inputs[key]
+        if not isinstance(given, pt.TensorVariable):
+            try:
+                given = pt.as_tensor(np.asarray(given, dtype=float))
+            except (TypeError, ValueError):
+                raise InputError(
+                    f"{key} must be numbers or one tensor; join tensors with pt.stack"
+                ) from None
+            if not np.isfinite(given.data).all():
+                raise InputError(f"{key} has a missing or infinite value")
+        columns.append(given.astype("float64"))
+    names = np.atleast_1d(np.asarray(outputs.names if output is None else output, dtype=str))
+    if unknown := sorted(set(names.tolist()) - set(outputs.names)):
+        raise InputError(
+            f"no output {unknown[0]!r}; expected one of {', '.join(outputs.names[:20])}"
+        )
+    shapes = dict(zip(wanted, shapes_of(columns), strict=True))
+    count = max([1, *(shape[0] for shape in shapes.values() if shape)])
+    if output is None and len(names) > 1 and count > 1:
+        raise InputError("the emulator has several outputs; give each row's in output=")
+    count = max(count, len(names))
+    for key, shape in (shapes | {"output": names.shape}).items():
+        if shape not in ((), (1,), (count,)):
+            raise InputError(f"{key} must be a scalar or have shape ({count},), got {shape}")
+    columns = [
+        c if shapes[k] == (count,) else pt.full((count,), c.sum())
+        for k, c in zip(wanted, columns, strict=True)
+    ]
+    if outputs.coordinate is None:
+        columns.append(pt.zeros(count))
+    table = pt.specify_shape(pt.stack(columns, axis=1), (count, len(columns)))
+    return table, np.resize(names, count)
+
+
+def _check_positions(outputs: Outputs, names: np.ndarray, position: np.ndarray) -> None:
+    for name in np.unique(names).tolist():
+        (low, high), own = outputs.grid(name)[[0, -1]], position[names == name]
+        if (outside := (own < low) | (own > high)).any():
+            raise InputError(
+                f"{outputs.coordinate} = {own[outside][0]:.10g} is outside the runs, which give "
+                f"{name} from {low:.10g} to {high:.10g}"
+            )
+
+
+def _probe(tensors: list[Any], model: pm.Model) -> list[np.ndarray]:
+    """Their values (PROBES, ...) when the model's variables take random values of all sizes."""
+    variables = [variable for variable in model.basic_RVs if variable in set(ancestors(tensors))]
+    function, shapes = numpy_function(variables, tensors), shapes_of(variables)
+    rng, found = np.random.default_rng(0), []
+    for size in np.geomspace(1e-2, 1e4, PROBES):
+        values = [
+            # Discrete variables may be indices, for which only zero and one are surely valid.
+            size * rng.standard_normal(shape)
+            if "float" in variable.dtype
+            else rng.integers(2, size=shape)
+            for variable, shape in zip(variables, shapes, strict=True)
+        ]
+        with np.errstate(all="ignore"):
+            found.append(function(*map(np.asarray, values)))
+    return [np.nan_to_num(np.array(own)) for own in zip(*found, strict=True)]
+
+
+def _distinct(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each set of equal rows, in order of appearance, and each row's set."""
+    _, first, inverse = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return np.sort(first), np.argsort(np.argsort(first))[inverse]
+
+
+def _latent_errors(name: str, rows: Rows, sites: int, earlier: Iterable[Apply]) -> tuple[Any, Any]:
+    """Standard normals (m, q) and (l,), which extend those of the emulator's earlier terms."""
+    processes, has_leftover = rows.needs
+    normals, leftover = pt.zeros((0, processes)), pt.zeros(0)
+    for node in earlier:
+        normals, leftover = node.inputs[2:4]
+    points, known = len(rows.first) - normals.type.shape[0], leftover.type.shape[0]
+    shared, own = points * processes, (sites - known) * has_leftover
+    new = pm.Normal(f"{name}_error", shape=shared + own) if shared + own else pt.zeros(0)
+    normals = pt.concatenate([normals, new[:shared].reshape((points, processes))])
+    leftover = pt.concatenate([leftover, new[shared:]])
+    return pt.specify_shape(normals, (len(rows.first), processes)), pt.specify_shape(
+        leftover, known + own
+    )

@@ -1,0 +1,179 @@
+"""The parameters of a calibration: their default priors, and those that the user gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emucal.calibration import noise
+from emucal.calibration.options import Choices
+from emucal.emulators.emulator import Emulator
+from emucal.errors import InputError
+from emucal.priors import Prior, as_dependent_prior, as_prior
+from emucal.tables.data import Observations
+
+MAX_GROUP_VALUES = 5000
+RESERVED = ("step_a_draw", "value", "observation", "simulator", "system", "chain", "draw")
+
+
+class Level(NamedTuple):
+    """An unknown sd: the entries where ``unit`` is not zero have ``unit`` times the parameter."""
+
+    name: str
+    unit: np.ndarray
+
+
+def input_priors(emulator: Emulator, observations: Observations) -> dict[str, Prior]:
+    """Uniform over what the runs cover."""
+    ranges = {
+        name: (lower, upper)
+        for name, lower, upper in zip(emulator.runs.inputs, *emulator.bounds, strict=True)
+        if name not in observations.controls
+    }
+    outputs = emulator.runs.outputs
+    if outputs.coordinate is not None and observations.position is None:
+        ranges[outputs.coordinate] = common_range(emulator, observations.output)
+    return {
+        name: Prior(family="Uniform", parameters={"lower": lower, "upper": upper})
+        if lower < upper
+        else as_prior(float(lower))
+        for name, (lower, upper) in ranges.items()
+    }
+
+
+def common_range(emulator: Emulator, names: np.ndarray) -> tuple[float, float]:
+    """The positions at which all of these curves exist."""
+    ends = np.array([emulator.runs.outputs.grid(name)[[0, -1]] for name in set(names.tolist())])
+    if ends[:, 0].max() > ends[:, 1].min():
+        raise InputError("the observed curves have no position in common")
+    return float(ends[:, 0].max()), float(ends[:, 1].min())
+
+
+def population_priors(
+    priors: dict[str, Prior],
+    choices: Choices,
+    given: Mapping[str, Any],
+    seen: Observations,
+    groups: int,
+) -> tuple[Choices, dict[str, Prior]]:
+    """Take the inputs that vary by group out of ``priors``, and give their populations' priors."""
+    found, vary = (
+        {},
+        list(dict.fromkeys(_match(name, priors, seen, "vary") for name in choices.vary)),
+    )
+    if len(vary) * groups > MAX_GROUP_VALUES:
+        raise InputError(
+            f"{len(vary) * groups} values for the groups: the limit is {MAX_GROUP_VALUES:,}"
+        )
+    for name in vary:
+        if name.lower() in map(str.lower, given):
+            raise InputError(
+                f"prior on {name}: it varies by {choices.group}; "
+                f"give priors on {name}_mean and {name}_sd"
+            )
+        found[f"{name}_mean"] = whole = priors.pop(name)
+        if whole.family == "Fixed":
+            raise InputError(f"{name} is the same in every run, so it cannot vary")
+        # At this sd, a population in the middle of the runs' range just fills it.
+        sigma = (whole.parameters["upper"] - whole.parameters["lower"]) / 4
+        found[f"{name}_sd"] = Prior(family="HalfNormal", parameters={"sigma": sigma})
+    return choices.but(vary=tuple(vary)), found
+
+
+def noise_priors(
+    choices: Choices, given: Mapping[str, Any], seen: Observations, covariance: np.ndarray | None
+) -> tuple[Choices, dict[str, Prior], bool]:
+    """The choices with the family's proper name, its parameters' priors, and whether it has sds."""
+    priors = {"autocorrelation": as_prior("Uniform(0, 1)")} if choices.autocorrelation else {}
+    if str(choices.noise).startswith("own "):
+        # A stored result has lost the function, but not its parameters' priors.
+        return choices, priors, any("noise_sd" in name for name in given)
+    family = noise.family_of(choices.noise)
+    name, takes_sd, own = (
+        noise.name_of(family),
+        noise.takes_sd(family),
+        noise.default_priors(family),
+    )
+    noise.check_values(family, seen.value, seen.row)
+    if not takes_sd and not np.isnan(seen.sd).all():
+        instead = f", or fix its {' and '.join(own)} with a prior" if own else ""
+        raise InputError(
+            f"{name} noise takes no sd; leave out noise_sd and the sd columns{instead}"
+        )
+    if covariance is not None and (name != "normal" or choices.autocorrelation):
+        raise InputError(
+            "a noise covariance goes with normal noise only, and without autocorrelation"
+        )
+    if choices.autocorrelation and family in noise.COUNTS:
+        raise InputError("counts have no autocorrelation of their own; use a discrepancy term")
+    priors |= {key: as_dependent_prior(prior) for key, prior in own.items()}
+    return choices.but(noise=name) if name in noise.FAMILIES else choices, priors, takes_sd
+
+
+def sd_levels(
+    stem: str,
+    series: np.ndarray,
+    spread: np.ndarray,
+    wanted: np.ndarray,
+    priors: dict[str, Prior],
+    size: float,
+) -> list[Level]:
+    """An sd for each series. Those too short to inform their own share one, relative to spread."""
+    masks = {name: wanted & (series == name) for name in dict.fromkeys(series[wanted].tolist())}
+    short = [name for name, mask in masks.items() if mask.sum() < 3]
+    levels = []
+    if len(short) > 1:
+        levels.append(Level(f"relative_{stem}", spread * sum(masks.pop(name) for name in short)))
+        priors[levels[0].name] = Prior(family="HalfNormal", parameters={"sigma": size})
+    for name, mask in masks.items():
+        alone = len(masks) == 1 and len(short) < 2
+        levels.append(Level(stem if alone else f"{stem}_{name}", mask * 1.0))
+        sigma = size * spread[mask][0]
+        priors[levels[-1].name] = Prior(family="HalfNormal", parameters={"sigma": sigma})
+    return levels
+
+
+def _match(name: str, known: Mapping[str, Any], seen: Observations, role: str) -> str:
+    matches = [name] if name in known else [key for key in known if key.lower() == name.lower()]
+    if len(matches) != 1:
+        why = "is given in the observations" if name in seen.controls else "is unknown"
+        raise InputError(f"{role} {name}: it {why}; the parameters are {', '.join(known)}")
+    return matches[0]
+
+
+def with_given(
+    defaults: dict[str, Prior], given: Mapping[str, Any], seen: Observations, any_name: bool
+) -> dict[str, Prior]:
+    """A given prior replaces a default, or is a new parameter that another prior depends on."""
+    read = {}
+    for name, prior in given.items():
+        try:
+            read[name] = as_dependent_prior(prior)
+        except InputError as error:
+            raise InputError(f"prior on {name}: {error}") from None
+    priors, parents = dict(defaults), {name for prior in read.values() for name in prior.parents}
+    for name, prior in read.items():
+        new = (any_name or name in parents) and name not in (*seen.controls, *RESERVED)
+        priors[name if new else _match(name, defaults, seen, "prior on")] = prior
+    for name, prior in priors.items():
+        if missing := sorted(prior.parents - priors.keys()):
+            raise InputError(
+                f"prior on {name}: {missing[0]} is no parameter; give it a prior, "
+                f"or use one of {', '.join(priors)}"
+            )
+    try:
+        order = (
+            list(
+                TopologicalSorter({k: sorted(p.parents) for k, p in priors.items()}).static_order()
+            )
+            if parents
+            else priors
+        )
+    except CycleError as error:
+        raise InputError(
+            f"the priors depend on each other in a circle: {', '.join(error.args[1])}"
+        ) from None
+    return {name: priors[name] for name in order}

@@ -1,0 +1,175 @@
+"""Find any PyMC model's posterior with nutpie, and tune one transition for all outer draws."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from arviz_stats.base import array_stats
+from pytensor.gradient import grad
+
+from emucal.errors import InputError
+from emucal.sampling import MEDIAN
+from emucal.sampling.centring import Centring
+from emucal.sampling.chains import Chains
+from emucal.sampling.flat import Flat
+from emucal.sampling.forward import draw_prior
+from emucal.sampling.graphs import numpy_function
+from emucal.sampling.hmc import Point, Transition, first_metric, warm_up
+from emucal.sampling.laplace import LogDensity
+from emucal.sampling.nuts import run_nutpie
+from emucal.sampling.steered import LATENT_ACCEPT, Steered
+
+MAX_DEPTH, MOST_STEPS = 6, 128
+# A trajectory's length in sds. It is above a normal posterior's best, for the sake of long tails.
+LENGTH = float(__import__("os").environ.get("L", 4.0))
+# Each chain starts from the best of this many draws from the prior.
+CANDIDATES = 50
+# A chain whose mode has a log mass this far below the best one's is moved to the others.
+NEGLIGIBLE = 25.0
+# Steering is used if this share of its trajectories passes the second test, and the latent
+# variables can move by this share of an sd in one step. It is then the quicker way.
+LEAST_PASSED, LEAST_LATENT_STEP = 0.6, 0.3
+TRIAL_DRAWS, TRIAL_TURNS = 8, 12
+FIRST_ROUND = 64
+
+type Given = Callable[[int], LogDensity]
+
+
+class Tuning(NamedTuple):
+    tune: int
+    target_accept: float
+    rng: np.random.Generator
+    advance: Callable[[], None]
+    cores: int | None = 1
+
+
+class Warmed(NamedTuple):
+    given: Given
+    transition: Transition
+    points: list[Point]
+    centring: Centring
+    memory: float  # the longest autocorrelation time of a main variable
+
+    def chains(self, flat: Flat, tuning: Tuning) -> Chains:
+        return Chains(
+            self.given,
+            MEDIAN,
+            self.transition,
+            self.points,
+            watched=flat.main_size,
+            memory=self.memory,
+            first_round=FIRST_ROUND,
+            rng=tuning.rng,
+            advance=tuning.advance,
+            cores=tuning.cores,
+        )
+
+
+def compile_density(flat: Flat, log_density: Any, *, gradient: bool = True) -> Given:
+    slope = grad(log_density, flat.vector) if gradient else pt.zeros(0)
+    function = numpy_function([flat.vector, flat.index], [log_density, slope])
+
+    def density(index: np.ndarray, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        with np.errstate(all="ignore"):
+            value, slopes = function(vector, index)
+        if not np.isfinite(value + slopes.sum()):
+            return -np.inf, np.zeros_like(slopes)
+        return float(value), slopes
+
+    return lambda index: partial(density, np.array(index))
+
+
+def first_points(flat: Flat, chains: int, rng: np.random.Generator) -> np.ndarray:
+    """Where the chains (chains, size) start."""
+    count = chains * CANDIDATES
+    try:
+        main = np.resize(draw_prior(flat, count, rng), (count, flat.main_size))
+    except NotImplementedError:
+        point = flat.model.initial_point()
+        main = np.concatenate([point[flat.values[v].name] for v in flat.main], axis=None)
+        main = main + rng.uniform(-1, 1, (count, flat.main_size))
+    x = np.pad(main, ((0, 0), (0, flat.size - flat.main_size)))
+    logs = np.nan_to_num(np.add(*flat.densities(x, MEDIAN)), nan=-np.inf, neginf=-np.inf)
+    if not np.isfinite(logs).any():
+        raise InputError(
+            "the model's density is zero wherever its priors were tried; check the data"
+        )
+    best = logs.reshape(chains, -1).argmax(axis=1) + CANDIDATES * np.arange(chains)
+    return x[np.where(np.isfinite(logs[best]), best, logs.argmax())]
+
+
+def warm(flat: Flat, starts: np.ndarray, tuning: Tuning) -> Warmed:
+    """nutpie has half the turns to find the posterior. Its draws set coordinates and metric."""
+    tune, target_accept, rng, advance, _ = tuning
+    plain = compile_density(flat, pt.add(*flat.terms))(MEDIAN)
+    runs = np.array([_pilot(plain, start, tuning) for start in starts])
+    mass = [
+        np.mean([plain(x)[0] for x in run]) + np.log(run.std(axis=0) + 1e-300).sum() for run in runs
+    ]
+    # The estimate of each mass is rougher the more variables there are.
+    sound = runs[mass >= np.max(mass) - NEGLIGIBLE - flat.size / 2]
+    centring = Centring(flat, np.concatenate(sound))
+    starts = np.resize(centring.draws.reshape(sound.shape)[:, -1], starts.shape)
+    given = compile_density(flat, centring.log_density(flat))
+    root = first_metric([Point.at(given(MEDIAN), x) for x in centring.draws])
+    transition = Transition(
+        root,
+        step=flat.size**-0.25,
+        length=LENGTH,
+        most_steps=MOST_STEPS,
+        target_accept=target_accept,
+    )
+    history = warm_up(
+        given(MEDIAN), transition, list(starts), tune=tune // 2, rng=rng, advance=advance
+    )
+    late = np.array(
+        [[p.vector[: flat.main_size] for p in turn] for turn in history[len(history) // 3 :]]
+    )
+    # Within chains, since chains in different modes would never seem to forget.
+    sizes = array_stats.ess(late - late.mean(axis=0), chain_axis=1, draw_axis=0)
+    memory = float(
+        np.clip(np.nan_to_num(late[..., 0].size / np.min(sizes), nan=np.inf), 1, len(late))
+    )
+    return Warmed(given, transition, history[-1], centring, memory)
+
+
+def _pilot(density: LogDensity, start: np.ndarray, tuning: Tuning) -> np.ndarray:
+    def record(vector: np.ndarray) -> np.ndarray:
+        tuning.advance()
+        return vector.copy()
+
+    sizes = {
+        "tune": tuning.tune // 3,
+        "draws": tuning.tune // 6,
+        "chains": 1,
+        "maxdepth": MAX_DEPTH,
+    }
+    return run_nutpie(density, len(start), lambda _: start, record, tuning.rng, **sizes)[0][0]
+
+
+def steer(cheap: Warmed, flat: Flat, outer: list[int], rng: np.random.Generator) -> Warmed | None:
+    """Chains for ``flat`` that the model without its latent variables steers, if that is quick."""
+    given = compile_density(flat, cheap.centring.log_density(flat), gradient=False)
+    steered = Steered(**vars(cheap.transition), cheap=cheap.given(MEDIAN))
+    vectors = [
+        np.append(p.vector, rng.standard_normal(flat.size - flat.main_size)) for p in cheap.points
+    ]
+    for trial, index in enumerate(np.resize(outer, TRIAL_DRAWS).tolist()):
+        density, chain = given(index), trial % len(vectors)
+        point = Point.at(density, vectors[chain])
+        for turn in range(TRIAL_TURNS):
+            point, chance = steered.refresh(density, steered(density, point, rng).point, rng)
+            gain = 2 / (trial * TRIAL_TURNS + turn + 9) ** 0.7
+            steered.latent_step = min(
+                steered.latent_step * np.exp(gain * (chance - LATENT_ACCEPT)), 1.0
+            )
+        vectors[chain] = point.vector
+    passed = float(np.mean(steered.passed or [0.0]))
+    if passed < LEAST_PASSED or steered.latent_step < LEAST_LATENT_STEP:
+        return None
+    memory = max(cheap.memory / passed, 2 / steered.latent_step**2)
+    return Warmed(
+        given, steered, [Point.at(given(MEDIAN), x) for x in vectors], cheap.centring, memory
+    )
