@@ -133,6 +133,18 @@ def test_emulate_reads_two_tables(tmp_path, capsys, monkeypatch, options, status
     assert text in "".join(capsys.readouterr())
 
 
+def test_calibrate_orders_a_covariance_by_its_labels(folder, capsys, monkeypatch):
+    monkeypatch.chdir(folder)
+    seen = pd.read_csv("obs.csv").drop(columns="y_sd")
+    seen.to_csv("bare.csv", index=False)
+    labels = seen["t"].tolist()[::-1]
+    pd.DataFrame(np.diag(labels), labels, labels).to_csv("noise.csv")
+    assert (
+        run("calibrate", "fit.nc", "bare.csv", "--noise-covariance", "noise.csv", "--dry-run") == 0
+    )
+    assert "reordered by its labels" in capsys.readouterr().out
+
+
 def test_validate_calibrate_and_report(folder, capsys, monkeypatch):
     monkeypatch.chdir(folder)
     assert run("validate", "fit.nc", "-o", "check.nc") == 0

@@ -115,13 +115,17 @@ def _validation(spec: Validation, runs: Runs, scaling: Scaling, files: _Files) -
 
 def _calibration(spec: Calibration, runs: Runs, files: _Files) -> Given:
     experiments = [
-        read_observations(files.find(own.file), runs, **own.model_dump(exclude={"file"}))
+        read_observations(
+            files.find(own.file), runs, group=spec.group, **own.model_dump(exclude={"file"})
+        )
         for own in spec.observations
     ]
-    seen, labels = read_experiments(experiments, runs, spec.noise_sd)
+    seen, labels = read_experiments(experiments, runs, spec.noise_sd, spec.group)
     path = files.find(spec.noise_covariance)
     covariance = None if path is None else read_covariance(path, seen)
-    problem = pose(_Unfitted(runs), seen, labels, spec.priors, covariance, spec.discrepancy)
+    problem = pose(
+        _Unfitted(runs), seen, labels, spec.priors, covariance, spec.discrepancy, spec.choices
+    )
     if unknown := sorted(spec.truth.keys() - set(problem.free)):
         raise InputError(f"truth of {unknown[0]}: the parameters are {', '.join(problem.free)}")
     return Given({"observations": experiments, "noise_covariance": covariance}, files.checksums)

@@ -20,7 +20,7 @@ from emucal.tables.table import Names, Table, listed
 type _Naming = tuple[list[Any], list[Any]]
 
 
-def read_covariance(source: Source, observations: Observations | int) -> np.ndarray:
+def read_covariance(source: Source, observations: Observations) -> np.ndarray:
     """An (N, N) symmetric, positive definite matrix, in the order of the observations' entries.
 
     Parameters
@@ -29,7 +29,7 @@ def read_covariance(source: Source, observations: Observations | int) -> np.ndar
         Rows and columns that have labels are put in the order of the observations that they
         name. Without labels, or with labels that only count, they must be in that order already.
     """
-    n = observations if isinstance(observations, int) else len(observations)
+    n = len(observations)
     if isinstance(source, xr.DataArray) and source.ndim == 2:
         source = source.to_pandas().rename_axis(index=None)
     if has_names(source):
@@ -41,9 +41,7 @@ def read_covariance(source: Source, observations: Observations | int) -> np.ndar
     # A covariance is symmetric, so labels on one side serve for both. But a DataFrame's default
     # index, or R's row numbers, only count.
     sides = [labels for labels in (across, down) if labels is not None and n > 1]
-    orders = [
-        _order(labels, observations, table) for labels in sides if not isinstance(observations, int)
-    ]
+    orders = [_order(labels, observations, table) for labels in sides]
     named = [order for order in orders if order is not None] or [np.arange(n)]
     by_column, by_row = named[0], named[-1]
     labelled = [column for column in table.columns if column not in columns]
