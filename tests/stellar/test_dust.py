@@ -54,11 +54,11 @@ def test_given_ratios_are_constant_and_unknown_bands_need_one():
 def test_only_old_metal_poor_stars_are_enhanced():
     feh, log_age = np.array([[-1.5, 10.1], [-1.5, 9.5], [0.1, 10.1]]).T
     # [alpha/Fe] = 0.4 is worth 0.29 dex (Salaris, Chieffi and Straniero 1993).
-    np.testing.assert_allclose(metallicity(feh, log_age) - feh, [0.29, 0, 0], atol=0.005)
+    np.testing.assert_allclose(metallicity(feh, log_age, 0.4) - feh, [0.29, 0, 0], atol=0.005)
     assert (np.diff(metallicity(np.linspace(-2, 0.5, 200), 10.1, 0.6)) > 0).all()
     np.testing.assert_allclose(iron_of(metallicity(feh / 3, 9.95, 0.6), 9.95, 0.6), feh / 3)
     several, one = {"feh": (-2.0, 0.5)}, {"feh": (-1.0, -1.0)}
-    assert [plateau_for({"alpha": a}, several) for a in (0.0, 0.2)] == [0.4, 0]
+    assert [plateau_for({"alpha": a}, several) for a in (0.0, 0.2)] == [0.3, 0]
     assert plateau_for({}, one) == 0
     with pytest.raises(InputError, match="scaled-solar"):
         plateau_for({"alpha": 0.2}, several, 0.3)

@@ -4,6 +4,7 @@ from scipy.integrate import quad
 
 from emucal.errors import InputError
 from emucal.stellar.field.setting import field_priors
+from emucal.stellar.gaia import blending
 from emucal.stellar.photometry import iter_photometry, read_photometry
 from emucal.stellar.priors import mass_function, stellar_priors
 
@@ -99,7 +100,21 @@ def test_field_priors_are_named_in_any_case():
 
 def test_gaia_saturates(read):
     stars = read("G,RP\n4,\n7,2\n")
-    np.testing.assert_allclose(stars.saturation, [[0.02, 0], [0, 0.4]])
+    np.testing.assert_allclose(stars.faults, [[0.02, 0], [0, 0.4]])
+
+
+def test_a_faint_bp_is_poor_in_a_colour_too(read):
+    np.testing.assert_allclose(read("G,BP\n18,19\n19,20.5\n").faults, [[0, 0], [0, 0.25]])
+    np.testing.assert_allclose(read("G,BP_RP\n18,2\n19.4,2\n").faults, [[0, 0], [0, 0.25]])
+
+
+def test_blended_bp_and_rp_get_errors_as_large_as_their_excess():
+    # The Sun's colours, then with a neighbour that doubles BP, then without G.
+    values = np.array([[15, 15.33, 14.51], [15, 14.58, 14.51], [np.nan, 14.58, 14.51]])
+    found = blending(["G", "BP", "RP"], values)
+    assert not found[[0, 2]].any()
+    assert found[1, 0] == 0
+    assert 0.35 < found[1, 1] < 0.75
 
 
 def test_a_ragged_line_stops_no_other(tmp_path):

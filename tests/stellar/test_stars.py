@@ -11,11 +11,12 @@ import emucal as ec
 from emucal.cli import main
 from emucal.priors import as_prior
 from emucal.stellar.field import catalogue
-from emucal.stellar.field.populations import OLDEST, population_density
+from emucal.stellar.field.populations import population_density
 from emucal.stellar.field.priors import tabulate
 from emucal.stellar.field.setting import RESULTS, Measured, Surface
 from emucal.stellar.field.sightline import _truncated_normal
 from emucal.stellar.grid import read_grid
+from emucal.stellar.priors import OLDEST
 
 BANDS = ["G", "BP", "RP"]
 ALL_BANDS = [*BANDS, "J", "Ks"]

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from measure import Row, command, empty_caches, isolated, least_ess, run_parts, timed
-from scipy.stats import norm
+from scipy.stats import t
 
 import emucal as ec
 from emucal.stellar.grid import read_grid
@@ -36,7 +36,7 @@ def small_cluster(unseen: xr.Dataset, seed: int) -> tuple[pd.DataFrame, dict[str
     rng = np.random.default_rng([seed, 1])
     # A central interval cannot contain the grid's very edge, which the prior never draws.
     inner = unseen["feh"][1:-1]
-    chances = norm.pdf(inner, 0, 0.3)
+    chances = t.pdf(inner, 3, 0, 0.25)
     truth = {
         "log_age": rng.choice(unseen["log_age"].sel(log_age=slice(7.7, 10.1))),
         "feh": rng.choice(inner, p=chances / chances.sum()),

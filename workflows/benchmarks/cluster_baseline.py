@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.interpolate import RegularGridInterpolator
 from scipy.special import ndtr
 
-from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.bands import extinction_law
 from emucal.stellar.grid import read_grid
 from emucal.stellar.priors import SCATTER, mass_function
 
@@ -24,9 +24,9 @@ def sample_baseline(
 ) -> tuple[list[np.ndarray], float]:
     """Draws of log_age, feh, distance_modulus and av, and their least effective number."""
     grid = read_grid(bands=bands)
-    table = np.stack([grid[name].values for name in ("mass", *bands)], axis=-1)
+    table = np.stack([grid[name].values for name in ("mass", "log_teff", *bands)], axis=-1)
     isochrone = RegularGridInterpolator((grid["feh"].values, grid["log_age"].values), table)
-    y, ratios = stars[bands].to_numpy(), extinction_ratios(bands)
+    y, dust = stars[bands].to_numpy(), extinction_law(bands)
     sd = np.hypot(stars[f"{bands[0]}_sd"].iloc[0], SCATTER)
     field = FIELD / np.ptp(np.column_stack([y[:, -1], np.diff(y)]), axis=0).prod()
 
@@ -36,10 +36,10 @@ def sample_baseline(
             return -np.inf
         curve = isochrone([feh, log_age])[0]
         curve = curve[np.isfinite(curve).all(axis=1)]
-        mass, flux = curve[:, 0], 10 ** (-0.4 * curve[:, 1:])
+        mass, flux = curve[:, 0], 10 ** (-0.4 * (curve[:, 2:] + dust(av, curve[:, 1]).T))
         second = [np.interp(np.outer(RATIOS, mass), mass, own, left=0) for own in flux.T]
         model = -2.5 * np.log10(flux + np.stack(second, axis=-1)).reshape(-1, len(bands))
-        model += modulus + av * ratios
+        model += modulus
         born = mass_function(np.log10(mass)) * np.abs(np.gradient(np.log10(mass)))
         weights = np.outer(SHARES, born).ravel() * ndtr((faint_limit - model[:, -1]) / 0.3)
         # In place: allocating arrays of this size would take longer than filling them.
@@ -49,7 +49,7 @@ def sample_baseline(
         np.exp(np.maximum(exponent, -60, out=exponent), out=exponent)
         member = exponent @ (weights / weights.sum())
         member *= (1 - FIELD) / (2 * np.pi * sd**2) ** (len(bands) / 2)
-        return np.log(member + field).sum() - (feh / 0.3) ** 2 / 2 - av
+        return np.log(member + field).sum() - 2 * np.log1p((feh / 0.25) ** 2 / 3) - av
 
     rng = np.random.default_rng(seed)
     sampler = emcee.EnsembleSampler(WALKERS, len(start), log_posterior)

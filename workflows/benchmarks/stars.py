@@ -2,8 +2,8 @@
 
     python workflows/benchmarks/stars.py [--seed N] [--catalogue N] [--photometry FILE] [PART ...]
 
-``FILE`` is the table of Gaia benchmark stars (Soubiran et al. 2023) with UBV photometry, for the
-part ``real``. The part ``speed`` needs emcee. Times are CPU seconds.
+``FILE``, for the part ``real``, is the table of Gaia benchmark stars (Soubiran et al. 2023) with
+UBV photometry, or the 10 pc sample. The part ``speed`` needs emcee. Times are CPU seconds.
 """
 
 import argparse
@@ -18,10 +18,12 @@ from measure import Row, command, empty_caches, isolated, run_parts, timed
 
 import emucal as ec
 from emucal.stellar import priors
-from emucal.stellar.bands import extinction_ratios
+from emucal.stellar.alpha import iron_of, metallicity
+from emucal.stellar.bands import extinction_law
 from emucal.stellar.distance import parallax_of
+from emucal.stellar.field.populations import population_density
 from emucal.stellar.field.posterior import EFFECTIVE_DRAWS
-from emucal.stellar.field.setting import DISTANCE, OLDEST, RESULTS, mean_extinction
+from emucal.stellar.field.setting import DISTANCE, RESULTS, mean_extinction
 from emucal.stellar.grid import read_grid
 
 BANDS = ["G", "BP", "RP"]
@@ -49,8 +51,8 @@ def coverage(asked: argparse.Namespace) -> Iterator[Row]:
         yield {"data": label} | shares.to_dict()
 
 
-def real(asked: argparse.Namespace) -> Iterator[Row]:
-    """Real stars from photometry and parallax alone. Coverage allows for the reference's error."""
+def benchmark_stars(asked: argparse.Namespace) -> Iterator[Row]:
+    """Coverage allows for the reference's error."""
     known, withheld = pd.read_csv(asked.photometry), ["teff", "logg", "fe_h"]
     table = ec.fit_stars(asked.photometry, ignore=withheld, random_seed=asked.seed)
     dwarf = known["logg"] >= 3.5
@@ -70,20 +72,42 @@ def real(asked: argparse.Namespace) -> Iterator[Row]:
     yield {"flagged": (table["flag"] != "").sum()}
 
 
+def nearby(asked: argparse.Namespace) -> Iterator[Row]:
+    """The 10 pc sample, whose bands are mixed and partly saturated. Procyon's mass is 1.48."""
+    known = pd.read_csv(asked.photometry)
+    table = ec.fit_stars(asked.photometry, random_seed=asked.seed)
+    yield table["flag"][known["OBJ_CAT"].isin(["*", "LM", "LM?"])].value_counts().to_dict()
+    procyon = table[known["COMMON_NAME"] == "Procyon A"]
+    yield from procyon[["mass", "mass_lower", "mass_upper", "discounted"]].to_dict("records")
+
+
+def real(asked: argparse.Namespace) -> Iterator[Row]:
+    """Real stars from photometry and parallax alone."""
+    is_nearby = "OBJ_CAT" in pd.read_csv(asked.photometry, nrows=0)
+    return nearby(asked) if is_nearby else benchmark_stars(asked)
+
+
 class Baseline:
     """Linear interpolation at fixed EEP, and a likelihood that sums over every EEP."""
 
     def __init__(self, grid: xr.Dataset) -> None:
         self.axes = grid["log_age"].values, grid["feh"].values
-        self.table = grid[["mass", *BANDS]].to_dataarray().transpose("log_age", "feh", ...).values
-        self.ratios, self.offsets = extinction_ratios(BANDS), priors.zero_point_sds(BANDS)
-        self.low, self.high = np.array([(7.5, OLDEST), (-2, 0.5), (-5, 25), (0, 10)]).T
+        self.table = (
+            grid[["mass", "log_teff", *BANDS]]
+            .to_dataarray()
+            .transpose("log_age", "feh", ...)
+            .values
+        )
+        self.dust, self.offsets = extinction_law(BANDS), priors.zero_point_sds(BANDS)
+        iron = iron_of(-2.0, priors.OLDEST), 0.5
+        self.low, self.high = np.array([(7.5, priors.OLDEST), iron, (-5, 25), (0, 10)]).T
 
     def log_posterior(self, rows: np.ndarray, star: pd.Series) -> np.ndarray:
         age, feh, modulus, av = rows.clip(self.low, self.high - 1e-9).T
+        scaled = metallicity(feh, age)
         (i, s), (j, t) = (
             np.divmod((x - axis[0]) / (axis[1] - axis[0]), 1)
-            for x, axis in zip((age, feh), self.axes, strict=True)
+            for x, axis in zip((age, scaled.clip(min=-2)), self.axes, strict=True)
         )
         i, j, s, t = i.astype(int), j.astype(int), s[:, None, None], t[:, None, None]
         a, b = ((1 - s) * self.table[i, k] + s * self.table[i + 1, k] for k in (j, j + 1))
@@ -92,14 +116,15 @@ class Baseline:
         weights = priors.mass_function(log_mass) * np.gradient(log_mass, axis=1).clip(min=0)
         variance = priors.intrinsic_scatter(log_mass)[:, None] ** 2
         variance = variance + (self.offsets**2 + star["G_sd"] ** 2)[:, None]
-        shifted = star.to_numpy()[:3] - modulus[:, None] - np.outer(av, self.ratios)
-        terms = (shifted[..., None] - curves[:, 1:]) ** 2 / variance + np.log(variance)
+        seen = curves[:, 2:] + self.dust(av[:, None], curves[:, 1]).swapaxes(0, 1)
+        shifted = star.to_numpy()[:3] - modulus[:, None]
+        terms = (shifted[..., None] - seen) ** 2 / variance + np.log(variance)
         total = np.nansum(weights * np.exp(-terms.sum(axis=1) / 2), axis=1)
         usual = mean_extinction(modulus)
-        squares = ((age - 10) / 0.7) ** 2 + ((modulus - DISTANCE[0]) / DISTANCE[1]) ** 2
+        squares = ((modulus - DISTANCE[0]) / DISTANCE[1]) ** 2
         squares += ((parallax_of(modulus) - star["parallax"]) / star["parallax_sd"]) ** 2
-        prior = -squares / 2 - 2 * np.log1p(((feh + 0.1) / 0.25) ** 2 / 3) - av / usual
-        allowed = ((self.low <= rows) & (rows <= self.high)).all(axis=1)
+        prior = -squares / 2 + np.log(population_density(feh, age)) - av / usual
+        allowed = ((self.low <= rows) & (rows <= self.high)).all(axis=1) & (scaled >= -2)
         return np.where(allowed, np.log(total + 1e-300) + prior - np.log(usual), -np.inf)
 
     def fit(self, star: pd.Series, start: pd.Series, rng: np.random.Generator) -> np.ndarray:

@@ -16,6 +16,7 @@ from emucal.cli.app import (
     app,
     check_output,
     names,
+    numbers,
     pairs,
     renames,
     show_findings,
@@ -51,6 +52,7 @@ def cluster(
     ignore: Ignore = None,
     rename: Rename = None,
     gaia: Gaia = None,
+    between: Annotated[list[str] | None, Option(help="Keep only such stars: G=6,18.")] = None,
     extinction: Extinction = None,
     enhancement: Enhancement = None,
     draws: Annotated[int, Option(min=10)] = 500,
@@ -80,7 +82,9 @@ def cluster(
         "rename": renames(rename),
         "gaia": gaia,
     }
+    cuts = _cuts(between)
     choices = {
+        "between": cuts,
         "priors": pairs(prior, "--prior"),
         "case": case,
         "extinction": ratios(extinction),
@@ -91,7 +95,7 @@ def cluster(
         "random_seed": seed,
     }
     if dry_run:
-        _try_reading(photometry, reading)
+        _try_reading(photometry, reading, cuts)
     stop_if(dry_run)
     if many:
         folder = results or output.with_name(f"{output.name.partition('.')[0]}_results")
@@ -101,7 +105,14 @@ def cluster(
         _fit_one(photometry[0], output, members, reading | choices)
 
 
-def _try_reading(paths: list[Path], options: dict[str, Any]) -> None:
+def _cuts(between: list[str] | None) -> dict[str, Any]:
+    cuts = {name: numbers(text, "--between") for name, text in pairs(between, "--between").items()}
+    if any(len(limits or ()) != 2 for limits in cuts.values()):
+        raise InputError(f"--between takes a magnitude and two limits, as G=6,18; got {between}")
+    return cuts
+
+
+def _try_reading(paths: list[Path], options: dict[str, Any], cuts: dict[str, Any]) -> None:
     """Read every table, even after one is refused."""
     from emucal.stellar.cluster.observed import prepare
     from emucal.stellar.reading import read_cluster
@@ -109,7 +120,7 @@ def _try_reading(paths: list[Path], options: dict[str, Any]) -> None:
     refusals = []
     for path in paths:
         try:
-            prepare(read_cluster(path, **options).stars)
+            prepare(read_cluster(path, **options).stars, cuts)
         except InputError as error:
             refusals.append(str(error))
     if refusals:

@@ -16,7 +16,7 @@ Rotation = Annotated[float | None, Option(help="Read only the grid's files of th
 Alpha = Annotated[float | None, Option(help="Read only the grid's files of this [alpha/Fe].")]
 Gaia = Annotated[str | None, Option(help="DR3 or DR2; by default DR3 unless the table shows DR2.")]
 Enhancement = Annotated[
-    float | None, Option(help="[alpha/Fe] of old, metal-poor stars; 0.4 on a scaled-solar grid.")
+    float | None, Option(help="[alpha/Fe] of old, metal-poor stars; 0.3 on a scaled-solar grid.")
 ]
 Scheduler = Annotated[str | None, Option(help="A Dask scheduler's address.")]
 Deredden = Annotated[

@@ -13,7 +13,7 @@ import numpy as np
 from emucal.errors import InputError
 
 # The [alpha/Fe] of the halo and the globular clusters.
-PLATEAU = 0.4
+PLATEAU = 0.3
 # Between these values of [Fe/H], and of log age, it rises smoothly from zero to the plateau.
 IRON, AGES = (0.0, -0.9), (9.8, 10.0)
 

@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from emucal.errors import InputError
+from emucal.stellar import gaia
 from emucal.stellar.columns import Layout, find_layout, is_placeholder, upper_limits
 from emucal.stellar.distance import POGSON
 from emucal.tables import Table, iter_tables, read_table
 from emucal.tables.sources import Source
 from emucal.tables.table import as_names, quoted
 
-# Gaia saturates: brighter than the first number, each magnitude adds the second to the error.
-SATURATION = {"G": (6.0, 0.01), "BP": (4.3, 0.4), "RP": (3.0, 0.4)}
 # What else a row may give, and the values that make sense.
 EXTRAS = {
     "parallax": (-99.0, 1e6),
@@ -92,10 +91,9 @@ class Photometry:
         return replace(first, **parts), star
 
     @property
-    def saturation(self) -> np.ndarray:
-        """(n, k): the sd that a bright star's measurement has, beyond its stated error."""
-        limit, slope = np.transpose([SATURATION.get(name, (0.0, 0.0)) for name in self.names])
-        return slope * np.fmax(limit - self.values, 0)
+    def faults(self) -> np.ndarray:
+        """(n, k): the sd that Gaia's brightest and faintest have, beyond their stated errors."""
+        return gaia.faults(self.names, self.values)
 
 
 def read_photometry(

@@ -11,6 +11,8 @@ from emucal.stellar.alpha import smooth_step
 from emucal.stellar.bands import short_name
 
 PARAMETERS = ("log_age", "feh", "distance_modulus", "av")
+# The log age of the Universe.
+OLDEST = 10.14
 
 # Kroupa's (2001) slopes below and above half a solar mass.
 LIGHTEST, BREAK, SLOPES = 0.1, 0.5, (1.3, 2.3)
@@ -64,9 +66,11 @@ def stellar_priors(
     reach beyond the bounds, where the likelihood must then be zero.
     """
     given = named_priors(given, PARAMETERS)
+    young, old = bounds["log_age"]
     chosen = {
-        "log_age": "Uniform({}, {})".format(*bounds["log_age"]),
-        "feh": "TruncatedNormal(0, 0.3, {}, {})".format(*bounds["feh"]),
+        "log_age": f"Uniform({young}, {min(old, max(OLDEST, young + 0.1))})",
+        # Its tails leave room for the globular clusters.
+        "feh": "StudentT(3, 0, 0.25)",
         "distance_modulus": "Uniform(0, 20)",
         "av": "Exponential(1)",
         **(defaults or {}),

@@ -124,6 +124,7 @@ def test_pymc_evaluates_the_model(stars, cluster_emulator):
     start = {v.name: np.zeros(model.eval_rv_shapes()[v.name]) for v in model.value_vars}
     near = start | {f"{name}_soft__": np.array(value) for name, value in TRUTH.items()}
     near["scatter_log__"] -= 5
+    near["av_spread_log__"] -= 5
     assert logp(near) > logp(near | {"log_age_soft__": np.array(9.8)}) + 20
 
 
@@ -171,6 +172,8 @@ def test_the_hyades_and_their_white_dwarfs(shared, cluster_emulator):
     path, priors = shared / "outside/photometry/hyades_gaia_dr2.csv", {"feh": "Normal(0.13, 0.05)"}
     result = quick(path, grid=cluster_emulator, priors=priors, case=2)
     assert 8.65 < ec.summary(result).loc["log_age", "mean"] < 8.95
+    panel = ec.plot_cluster(result).axes[0]
+    assert (panel.get_xlabel(), panel.get_ylabel()) == ("BP - RP", "G")
     table = pd.read_csv(path)
     white = (table.phot_bp_mean_mag - table.phot_rp_mean_mag < 0.2) & (table.phot_g_mean_mag > 12)
     assert white.equals(ec.cluster_members(result).flag == "possible white dwarf")

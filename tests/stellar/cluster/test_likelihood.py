@@ -32,6 +32,7 @@ def plain(likelihood, **changes):
         "log_age": AGE,
         "feh": FEH,
         "faint_limit": 50.0,
+        "bright_limit": -50.0,
         "parallax_noise": 1.0,
         "scatter": np.zeros(len(likelihood.observed.levels)),
         "discrepancy": np.zeros((len(likelihood.bands), len(TERMS))),
@@ -167,7 +168,7 @@ def test_millimagnitude_errors_do_not_alias(cluster_emulator):
     assert abs(gaps.mean()) < 0.05
 
 
-def test_the_members_density_integrates_to_one_under_a_faint_limit(cluster_emulator):
+def test_the_members_density_integrates_to_one_between_its_limits(cluster_emulator):
     rng = np.random.default_rng(2)
     v, colour = (
         part.ravel() for part in np.meshgrid(np.arange(7, 21, 0.1), np.arange(0, 2.6, 0.025))
@@ -175,6 +176,7 @@ def test_the_members_density_integrates_to_one_under_a_faint_limit(cluster_emula
     table = pd.DataFrame({"V": v + rng.uniform(0, 0.1, len(v)), "B_V": colour})
     likelihood = likelihood_of(table, cluster_emulator, 2)
     changes = {"distance_modulus": 10.0, "av": 0.3, "faint_limit": 18.0, "faint_width": 0.3}
+    changes |= {"bright_limit": 14.0, "av_spread": 0.1}
     changes |= {"dwarf_scatter": 0.1, "dwarf_spread": 0.4, "depth": 30.0, "mass_slope": -1.0}
     at = plain(
         likelihood, **changes, binary_fraction=0.4, field_fraction=0.5, scatter=np.full(2, 0.05)
@@ -197,7 +199,7 @@ def test_the_gradient_is_that_of_the_density(cluster_emulator, cluster_grid, log
     likelihood = likelihood_of(table.assign(membership=rng.random(len(table))), cluster_emulator, 3)
     at = Parameters(
         *(log_age - 0.02, feh + 0.03, 5.02, av + 0.01),
-        *(0.3, 0.2, 0.2, 13.5, 0.4, 4.0, 0.02, 0.3, 0.03, 0.1),
+        *(0.3, 0.2, 0.2, 13.5, 0.4, 8.0, 0.2, 4.0, 0.02, 0.3, 0.03, 0.1),
         rng.uniform(0.01, 0.03, len(likelihood.observed.levels)),
         rng.normal(0, 0.01, (3, len(TERMS))),
         rng.normal(0, 1, likelihood.emulated.rank),

@@ -30,6 +30,7 @@ def folder(cluster_grid, cluster_emulator, tmp_path_factory):
 def test_the_command_summarises_and_resumes(folder, cluster_emulator, monkeypatch):
     monkeypatch.chdir(folder)
     line = "cluster near.csv bad.csv far.csv --grid grid.nc -o all.parquet --members m.csv --seed 1"
+    line += " --between V=0,16"
     line += "".join(f" --{name} {value}" for name, value in SHORT.items())
     line += "".join(f" --prior {name}={prior}" for name, prior in PRIORS.items())
     with pytest.raises(SystemExit) as ended:
@@ -42,12 +43,14 @@ def test_the_command_summarises_and_resumes(folder, cluster_emulator, monkeypatc
     assert list(first["distance_modulus"]) == pytest.approx([8, 11], abs=0.4)
     assert list(first["av"]) == [0.4, 0.4]
     assert not first["converged"].any()
-    assert pd.read_csv("m.csv")["cluster"].value_counts().to_dict() == {"near": 20, "far": 20}
+    members = pd.read_csv("m.csv").query("cluster == 'far'")
+    assert list(members["flag"] == "outside the cuts") == list(pd.read_csv("far.csv")["V"] > 16)
 
     # A damaged result is fitted again, here on an executor, and a sound one is kept.
     damaged = folder / "all_results/far.nc"
     damaged.write_bytes(damaged.read_bytes()[:-2000])
     options = {"grid": cluster_emulator, "priors": PRIORS, "random_seed": 1, **SHORT}
+    options["between"] = {"V": (0, 16)}
     with ThreadPoolExecutor(1) as pool:
         again = ec.fit_clusters(["near.csv", "far.csv"], "all_results", executor=pool, **options)
     assert list(again["resumed"]) == [True, False]

@@ -10,12 +10,14 @@ from emucal.sampling.convergence import judge_chains
 from emucal.stellar.cluster.discrepancy import FIRST_DWARF, TERMS, discrepancy_sds
 from emucal.stellar.cluster.members import WHITE
 from emucal.stellar.cluster.observed import Observed
-from emucal.stellar.priors import SCATTER, Bounds
+from emucal.stellar.priors import OLDEST, SCATTER, Bounds
 
 LEAST_MEMBERS = 5
 # In magnitudes: a scatter, and a mean residual, beyond what isochrones usually leave.
 MOST_SCATTER, MOST_RESIDUAL = 0.15, 0.05
 MOST_SDS = 4.0
+# The turn-off is missing if it is this many magnitudes brighter than every member.
+MISSING_TURN_OFF = 1.0
 # Step A's draws may leave this Monte Carlo error in a mean, in sds.
 MOST_OUTER_ERROR = 0.05
 REMEDY = (
@@ -43,11 +45,38 @@ def judge_grid(posterior: Draws, bounds: Bounds) -> Finding:
         if not np.ptp(draws):
             continue
         for edge in (low, high):
-            # A posterior that merely reaches the edge, as a flat one does, is no sign of trouble.
-            if np.median(np.abs(draws - edge)) < min(1.2 * draws.std(), 0.1):
+            if _presses(draws, edge):
                 text = f"The posterior of {name} presses against the grid's edge at {edge:g}."
                 return Finding("emulator", text, "Read it as a limit, or use a grid that goes on.")
     return Finding("emulator", "The posterior lies within the grid of isochrones.")
+
+
+def judge_age(
+    posterior: Draws, turn_off: np.ndarray, observed: Observed, stars: xr.Dataset
+) -> list[Finding]:
+    """Whether the age is only a bound: for want of bright stars, or by that of the Universe."""
+    ages = posterior["log_age"]
+    if not np.ptp(ages):
+        return []
+    likely = stars["membership"].values[observed.rows] > 0.5
+    brightest = observed.brightness[likely].min(initial=observed.faint_end)
+    if np.median(turn_off) < brightest - MISSING_TURN_OFF:
+        name = observed.photometry.names[observed.reference]
+        text = (
+            f"The members stop at {name} = {brightest:.1f}, short of the turn-off, so they only "
+            f"bound the age: log_age is below {np.quantile(ages, 0.975):.2f}."
+        )
+        advice = "Any lower limit rests on faint stars, whose models are the least sure."
+        return [Finding("informed", text, f"{advice} Add the bright stars, if there are any.")]
+    if ages.max() <= OLDEST and _presses(ages, OLDEST):
+        text = f"The posterior of log_age presses against the age of the Universe, {OLDEST}."
+        return [Finding("informed", text, "Its width is the prior's doing; widen that to see.")]
+    return []
+
+
+def _presses(draws: np.ndarray, edge: float) -> bool:
+    # A posterior that merely reaches the edge, as a flat one does, is no sign of trouble.
+    return bool(np.median(np.abs(draws - edge)) < min(1.2 * draws.std(), 0.1))
 
 
 def judge_fit(posterior: Draws, stars: xr.Dataset, observed: Observed) -> Finding:
@@ -68,7 +97,7 @@ def judge_fit(posterior: Draws, stars: xr.Dataset, observed: Observed) -> Findin
         return Finding("fit", text, REMEDY)
     order = np.argsort(observed.brightness)
     order = order[membership[order] > 0.5]
-    residuals = stars["residual"].isel(star=observed.rows).to_pandas()
+    residuals = stars["residual"].isel(star=observed.rows).to_pandas().mask(observed.faulty)
     for part in np.array_split(order, int(np.clip(len(order) // 12, 1, 10))):
         own = residuals.iloc[part]
         for name, mean in own.mean().items():

@@ -15,9 +15,10 @@ from emucal.errors import InputError
 from emucal.findings import findings_of, warn_of
 from emucal.priors import Prior
 from emucal.progress import progress
+from emucal.stellar.bands import gaia_release
 from emucal.stellar.cluster import checks
 from emucal.stellar.cluster.likelihood import ClusterLikelihood
-from emucal.stellar.cluster.observed import Observed, prepare
+from emucal.stellar.cluster.observed import Cut, Observed, prepare
 from emucal.stellar.cluster.priors import cluster_priors
 from emucal.stellar.cluster.scan import MOST_STARTS
 from emucal.stellar.isochrones import Grid, grid_attributes, grid_emulator, passbands_of
@@ -58,6 +59,7 @@ def fit_cluster(
     ignore: str | Sequence[str] = (),
     rename: Mapping[str, str] | None = None,
     gaia: str | None = None,
+    between: Mapping[str, Cut] | None = None,
     priors: Mapping[str, Any] | None = None,
     case: int = 3,
     extinction: Mapping[str, float] | None = None,
@@ -83,6 +85,8 @@ def fit_cluster(
         The name under which to read a column, such as ``{"mag1": "V"}``.
     gaia : {"DR3", "DR2"}, optional
         The release of the Gaia photometry. The default is DR3, unless the table shows DR2.
+    between : dict, optional
+        Use only the stars between a bright and a faint magnitude, as in ``{"G": (6, 18)}``.
     priors : dict, optional
         By name: PyMC distributions, their text, or fixed numbers. The names are ``log_age``,
         ``feh``, ``distance_modulus``, ``av`` and those of the nuisance terms.
@@ -91,7 +95,7 @@ def fit_cluster(
     extinction : dict, optional
         A constant A_band/A_V, where the tabulated extinction is absent or not wanted.
     enhancement : float, optional
-        The [alpha/Fe] of old, metal-poor stars. The default is 0.4, for a scaled-solar grid.
+        The [alpha/Fe] of old, metal-poor stars. The default is 0.3, for a scaled-solar grid.
     draws, tune, chains, random_seed, progressbar
         As in ``pymc.sample``.
 
@@ -112,7 +116,10 @@ def fit_cluster(
     )
     # The table comes first, so that a bad one is refused before a new grid's emulator is fitted.
     reading = read_cluster(photometry, grid, ignore=ignore, rename=rename, gaia=gaia)
-    observed, fit = prepare(reading.stars), grid_emulator(reading.grid, progressbar=progressbar)
+    observed, fit = (
+        prepare(reading.stars, between),
+        grid_emulator(reading.grid, progressbar=progressbar),
+    )
     result = fit_observed(observed, fit, choices, progressbar=progressbar)
     warn_of(findings_of(result))
     return result
@@ -168,6 +175,7 @@ def fit_observed(
             checks.judge_grid(posterior, likelihood.emulated.bounds),
             checks.judge_fit(posterior, stars, observed),
             judge_information(posterior, drawn.prior, PARAMETERS),
+            *checks.judge_age(posterior, drawn.members.turn_off(), observed, stars),
         ],
     )
 
@@ -189,7 +197,8 @@ def _pose(
 ) -> tuple[ClusterLikelihood, dict[str, Prior]]:
     options = int(choices.case), choices.extinction, choices.enhancement
     likelihood = ClusterLikelihood(observed, fit, *options)
-    return likelihood, cluster_priors(observed, likelihood.emulated.bounds, choices.priors)
+    release = gaia_release(" ".join(passbands_of(fit, likelihood.bands).values()))
+    return likelihood, cluster_priors(observed, likelihood.emulated.bounds, choices.priors, release)
 
 
 def cluster_model(
@@ -199,6 +208,7 @@ def cluster_model(
     ignore: str | Sequence[str] = (),
     rename: Mapping[str, str] | None = None,
     gaia: str | None = None,
+    between: Mapping[str, Cut] | None = None,
     priors: Mapping[str, Any] | None = None,
     case: int = 3,
     extinction: Mapping[str, float] | None = None,
@@ -209,7 +219,7 @@ def cluster_model(
 
     choices = Choices(priors=priors, case=case, extinction=extinction, enhancement=enhancement)
     reading = read_cluster(photometry, grid, ignore=ignore, rename=rename, gaia=gaia)
-    observed, fit = prepare(reading.stars), grid_emulator(reading.grid, progressbar=False)
+    observed, fit = prepare(reading.stars, between), grid_emulator(reading.grid, progressbar=False)
     return build_model(*_pose(observed, fit, choices))
 
 

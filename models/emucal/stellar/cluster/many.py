@@ -21,7 +21,7 @@ from emucal.errors import EmucalWarning, InputError
 from emucal.findings import findings_of
 from emucal.progress import progress
 from emucal.stellar.cluster.fit import Choices, fit_observed
-from emucal.stellar.cluster.observed import Observed, prepare
+from emucal.stellar.cluster.observed import Cut, Observed, prepare
 from emucal.stellar.isochrones import Grid, grid_emulator
 from emucal.stellar.priors import PARAMETERS, named_priors
 from emucal.stellar.reading import GridSource, read_cluster
@@ -45,6 +45,7 @@ def fit_clusters(
     ignore: str | Sequence[str] = (),
     rename: Mapping[str, str] | None = None,
     gaia: str | None = None,
+    between: Mapping[str, Cut] | None = None,
     cores: int = 1,
     executor: Executor | None = None,
     scheduler: str | None = None,
@@ -81,7 +82,7 @@ def fit_clusters(
     for name, table in named.items():
         try:
             reading = read_cluster(table, source, ignore=ignore, rename=rename, gaia=gaia)
-            posed[name] = prepare(reading.stars), reading.grid
+            posed[name] = prepare(reading.stars, between), reading.grid
         except InputError as error:
             rows[name] = {"error": str(error)}
     if not posed:
@@ -203,7 +204,9 @@ def _settings_digest(fit: xr.DataTree, chosen: Choices) -> bytes:
 def _digest(settings: bytes, observed: Observed) -> str:
     stars = observed.photometry
     texts = json.dumps([stars.columns, stars.names, list(stars.identifier)]).encode()
-    numbers = b"".join(part.tobytes() for part in (stars.values, stars.sd, stars.extras))
+    numbers = b"".join(
+        part.tobytes() for part in (stars.values, stars.sd, stars.extras, observed.star_of_row)
+    )
     return hashlib.sha256(settings + texts + numbers).hexdigest()
 
 

@@ -49,6 +49,14 @@ class Members:
         self._behind += found.placed.behind
         self._moduli.append(float(at.distance_modulus))
 
+    def turn_off(self) -> np.ndarray:
+        """Under each draw, the reference magnitude of the last star on the main sequence."""
+        column, point = (
+            1 + self._likelihood.observed.reference,
+            self._likelihood.emulated.last_companion,
+        )
+        return np.array([curve[point, column] for curve in self._curves])
+
     def isochrones(self) -> xr.Dataset:
         """Single stars as they would be measured, under some of the draws."""
         curves = np.array(self._curves[:: math.ceil(len(self._curves) / KEPT_ISOCHRONES)])
@@ -68,7 +76,9 @@ class Members:
         binary, mass, squared, *residuals = self._sums[:, 1:].T / weight
         flag = np.where(membership < 0.5, np.where(self._white(), WHITE, OFF), "")
 
-        def by_row(values: np.ndarray, absent: float | str = np.nan) -> np.ndarray:
+        unfitted = np.where(photometry.problem == "", "outside the cuts", "no photometry")
+
+        def by_row(values: np.ndarray, absent: np.ndarray | float = np.nan) -> np.ndarray:
             star = observed.star_of_row.reshape(-1, *[1] * (values.ndim - 1))
             return np.where(star < 0, absent, values[observed.star_of_row])
 
@@ -81,7 +91,7 @@ class Members:
                 "mass_sd": ("star", by_row(np.sqrt(np.abs(squared - mass**2)))),
                 "binary": ("star", by_row(binary)),
                 "modulus_offset": ("star", by_row(self._behind / len(self._curves))),
-                "flag": ("star", by_row(flag, "no photometry")),
+                "flag": ("star", by_row(flag, unfitted)),
                 "residual": (("star", "quantity"), by_row(residual)),
             },
             {"quantity": photometry.names},

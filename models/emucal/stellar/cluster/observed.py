@@ -1,5 +1,6 @@
 """The stars to be fitted, and the density of those that are not on the cluster's isochrone."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,12 +8,16 @@ import numpy as np
 from scipy.special import gammaln
 
 from emucal.errors import InputError
+from emucal.stellar.gaia import blending
 from emucal.stellar.photometry import Photometry
+from emucal.stellar.priors import SCATTER
 
 MIN_STARS, MAX_STARS = 3, 20_000
 # The field is a Student t with the sample's moments. It is widened in each band and in all
 # together, so that it can never stand in for a thin main sequence.
 FIELD_DOF, FIELD_BAND_SD, FIELD_GREY_SD = 4, 0.05, 0.5
+
+type Cut = tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +29,8 @@ class Observed:
     star_of_row: np.ndarray  # for every row, which star it measures, or -1
     values: np.ndarray  # (n, k), zero where not seen
     seen: np.ndarray  # (n, k)
-    variance: np.ndarray  # (n, k) of the stated errors
+    variance: np.ndarray  # (n, k) of the stated errors, and of Gaia's known faults
+    faulty: np.ndarray  # (n, k) where such a fault matters
     level: np.ndarray  # (n, k) which inferred scatter adds to each
     levels: list[tuple[str, bool]]  # each scatter's column, and whether its errors are stated
     reference: int  # the column of the magnitude in which the sample has its faint limit
@@ -42,16 +48,28 @@ class Observed:
         return self.photometry.matrix.sum(axis=1)
 
     @property
+    def bright_end(self) -> float:
+        """The brightest star that may be a member."""
+        likely = self.membership >= np.median(self.membership) / 2
+        return float(self.brightness[likely].min())
+
+    @property
     def faint_end(self) -> float:
         return float(np.quantile(self.brightness, 0.98))
 
 
-def prepare(photometry: Photometry) -> Observed:
-    """Rows without any photometry are left out; a cell that cannot be read is an error."""
+def prepare(photometry: Photometry, between: Mapping[str, Cut] | None = None) -> Observed:
+    """Rows without any photometry are left out, as are those outside the limits in ``between``.
+
+    A cell that cannot be read is an error.
+    """
     for problem in photometry.problem:
         if problem and not problem.endswith("has no photometry"):
             raise InputError(problem)
-    usable, star_of_row = np.flatnonzero(photometry.problem == ""), np.full(len(photometry), -1)
+    usable, star_of_row = (
+        np.flatnonzero((photometry.problem == "") & _within(photometry, between or {})),
+        np.full(len(photometry), -1),
+    )
     where = photometry.layout.where
     if not MIN_STARS <= len(usable) <= MAX_STARS:
         raise InputError(
@@ -66,10 +84,13 @@ def prepare(photometry: Photometry) -> Observed:
         raise InputError(
             f"{where}: a cluster needs a magnitude and a second band or colour, got {found}"
         )
-    reference = int((counts * stars.matrix.sum(axis=1)).argmax())
+    # Among equally complete magnitudes, samples are most often chosen in G or V.
+    is_usual = np.isin(stars.names, ("G", "V"))
+    reference = int(((counts + is_usual / 2) * stars.matrix.sum(axis=1)).argmax())
     level, levels = _scatter_levels(stars)
     values = np.where(seen, stars.values, 0.0)
-    variance = np.where(seen & stated, stars.sd, 0) ** 2 + stars.saturation**2
+    faults = np.hypot(stars.faults, blending(stars.names, stars.values))
+    variance = np.where(seen & stated, stars.sd, 0) ** 2 + faults**2
     floor = stars.matrix @ (FIELD_BAND_SD**2 * np.eye(len(stars.bands)) + FIELD_GREY_SD**2)
     log_field, filled = _field(values, seen, floor @ stars.matrix.T)
     parallax = stars.extra("parallax")
@@ -84,6 +105,7 @@ def prepare(photometry: Photometry) -> Observed:
         values=values,
         seen=seen,
         variance=variance,
+        faulty=faults > SCATTER,
         level=level,
         levels=levels,
         reference=reference,
@@ -92,6 +114,20 @@ def prepare(photometry: Photometry) -> Observed:
         membership=np.nan_to_num(stars.extra("membership")[0], nan=1.0),
         log_field=log_field,
     )
+
+
+def _within(stars: Photometry, between: Mapping[str, Cut]) -> np.ndarray:
+    """Which rows are not known to lie outside any of the limits on their magnitudes."""
+    kept = np.ones(len(stars), dtype=bool)
+    magnitudes = [name for name, term in stars.layout.terms.items() if len(term) == 1]
+    for name, (bright, faint) in between.items():
+        if name not in magnitudes:
+            raise InputError(f"a cut in {name}: expected one of {', '.join(magnitudes)}")
+        if not bright < faint:
+            raise InputError(f"a cut in {name}: give the bright limit first, got {bright}, {faint}")
+        values = stars.values[:, stars.names.index(name)]
+        kept &= ~((values < bright) | (values > faint))
+    return kept
 
 
 def _scatter_levels(stars: Photometry) -> tuple[np.ndarray, list[tuple[str, bool]]]:

@@ -22,6 +22,8 @@ class Parameters(NamedTuple):
     mass_slope: Any  # added to the mass function's exponent
     faint_limit: Any  # where half of the stars are detected
     faint_width: Any
+    bright_limit: Any  # brighter stars may be missing from the sample
+    av_spread: Any  # the sd of av among the members
     depth: Any  # the sd of the members' distances, in parsecs
     parallax_offset: Any
     parallax_noise: Any  # for parallaxes without an error

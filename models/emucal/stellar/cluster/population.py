@@ -10,6 +10,7 @@ import numpy as np
 
 from emucal.stellar.alpha import metallicity
 from emucal.stellar.cluster.cells import (
+    ACROSS,
     RATIOS,
     add_companions,
     cells_of,
@@ -41,6 +42,7 @@ class Singles(NamedTuple):
     scale: float  # of the emulator's error
     dwarf: np.ndarray  # (s,) 0 for the Sun, and rising down the main sequence
     log_teff: np.ndarray  # (p,)
+    ratios: np.ndarray  # (b, p) A_band / A_V, behind little dust
 
 
 def single_stars(
@@ -57,8 +59,8 @@ def single_stars(
     factor = emulated.factor.reshape(mean.size, -1)
     error = (factor @ at.emulator_error).reshape(mean.shape)
     linear, curved = dust.ratios(extra[LOG_TEFF])
-    shift = at.distance_modulus + at.av * linear + bend(at.av) * curved
-    magnitudes = mean + scale * error + at.discrepancy @ shapes + shift
+    extinction = at.av * linear + bend(at.av) * curved
+    magnitudes = mean + scale * error + at.discrepancy @ shapes + at.distance_modulus + extinction
     dwarf = shapes[FIRST_DWARF:, :-1].sum(axis=0) / 2
 
     def backward(by: Singles, gradient: Gradient) -> None:
@@ -68,8 +70,8 @@ def single_stars(
         by_extra[SCALE, 0] = by.scale + np.vdot(by.magnitudes, error)
         by_extra[FIRST_SHAPE:] = at.discrepancy.T @ by.magnitudes
         by_extra[FIRST_SHAPE + FIRST_DWARF :, :-1] += by.dwarf / 2
-        slopes = dust.slopes(extra[LOG_TEFF])
-        by_extra[LOG_TEFF] = (by.magnitudes * (at.av * slopes[0] + bend(at.av) * slopes[1])).sum(0)
+        by_linear, by_curved = at.av * by.magnitudes + by.ratios, bend(at.av) * by.magnitudes
+        by_extra[LOG_TEFF] = (dust.slopes(extra[LOG_TEFF]) * [by_linear, by_curved]).sum((0, 1))
         by_scaled, by_age = tables[1:].reshape(2, -1) @ by_table.ravel()
         gradient["feh"] = by_scaled * (nudged[0] - scaled) / STEP
         gradient["log_age"] = by_age + by_scaled * (nudged[1] - scaled) / STEP
@@ -79,7 +81,8 @@ def single_stars(
         gradient["emulator_error"] = scale * (by.magnitudes.ravel() @ factor)
 
     log_mass, log_weight = extra[LOG_MASS], extra[LOG_WEIGHT, :-1]
-    return Singles(magnitudes, log_mass, log_weight, scale, dwarf, extra[LOG_TEFF]), backward
+    singles = Singles(magnitudes, log_mass, log_weight, scale, dwarf, extra[LOG_TEFF], linear)
+    return singles, backward
 
 
 def with_binaries(
@@ -93,12 +96,18 @@ def with_binaries(
 
     A cell's weight is the mass function, times ``mass**mass_slope``, times its strip's share.
     Its scatter is the least of any star, the cool dwarfs', and what the emulator's factor leaves.
+
+    Differential reddening spreads each cell in the direction of extinction. That is exact for
+    single stars, whose cells have no other side across the isochrone. For binaries it adds to the
+    side that their mass ratios give them, where the two should combine in quadrature.
     """
-    _, log_mass, log_weight, scale, dwarf, _ = singles
+    _, log_mass, log_weight, scale, dwarf, _, ratios = singles
     flux = np.exp(singles.magnitudes / -POGSON)
     light, *companions = add_companions(flux, log_mass, last_companion)
     corners = (-POGSON * matrix) @ np.log(light).reshape(len(light), -1)
     cells = cells_of(corners.reshape(-1, *light.shape[1:]))
+    reddening = (matrix @ (ratios[:, 1:] + ratios[:, :-1])).T / 2
+    cells[..., ACROSS] += at.av_spread * reddening[:, None]
 
     ln_mass = (log_mass[1:] + log_mass[:-1]) * (np.log(10) / 2)
     binaries = min(max(at.binary_fraction, LEAST_CHANCE), 1 - LEAST_CHANCE)
@@ -114,6 +123,15 @@ def with_binaries(
         by_light = ((-POGSON * matrix.T) @ by_corners).reshape(light.shape) / light
         by_flux, by_mass = companions_gradient(by_light, flux, log_mass, *companions)
 
+        by_reddening = by.cells[..., ACROSS].sum(axis=1)
+        gradient["av_spread"] = np.vdot(by_reddening, reddening)
+        by_middles, by_ratios = (
+            at.av_spread / 2 * (by_reddening @ matrix).T,
+            np.zeros_like(flux),
+        )
+        by_ratios[:, 1:] += by_middles
+        by_ratios[:, :-1] += by_middles
+
         by_segment, by_single = by.weights.sum(axis=1), by.weights[:, 0].sum()
         by_binary = by_segment.sum() - by_single
         gradient["binary_fraction"] = by_binary / binaries - by_single / (1 - binaries)
@@ -128,6 +146,6 @@ def with_binaries(
         by_dwarf = at.dwarf_scatter**2 * by_scatter + at.dwarf_spread**2 * by_spread
         by_scale = 2 * scale * (np.vdot(by.scatter, emulated.rest) + by.depth @ emulated.common)
         by_magnitudes, by_teff = by_flux * flux / -POGSON, np.zeros_like(by_mass)
-        return Singles(by_magnitudes, by_mass, by_segment, by_scale, by_dwarf, by_teff)
+        return Singles(by_magnitudes, by_mass, by_segment, by_scale, by_dwarf, by_teff, by_ratios)
 
     return Sheet(cells, weights, scatter, depth), backward

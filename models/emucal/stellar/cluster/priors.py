@@ -7,6 +7,7 @@ import numpy as np
 
 from emucal.errors import InputError
 from emucal.priors import Prior, as_prior
+from emucal.stellar.cluster.detection import BRIGHT_WIDTH
 from emucal.stellar.cluster.observed import Observed
 from emucal.stellar.priors import PARAMETERS, Bounds, named_priors, stellar_priors, support
 
@@ -15,24 +16,35 @@ NUISANCE = {
     "field_fraction": "Beta(1.5, 4)",
     "mass_slope": "Normal(0, 0.7)",
     "faint_width": "Gamma(4, 8)",
+    "av_spread": "Gamma(2, 25)",
     "depth": "Gamma(4, 1.2)",
     "dwarf_scatter": "Gamma(3, 150)",
     "dwarf_spread": "Gamma(3, 40)",
 }
-# In mas. Gaia's parallaxes share an error of about this size across a cluster.
-PARALLAX_OFFSET, PARALLAX_NOISE = "Normal(0, 0.03)", "LogNormal(-1.5, 1.5)"
+# In mas. Quasars show that Gaia's parallaxes are too small on average (see Groenewegen 2021, A&A
+# 654, A20). A cluster's parallaxes share a further error of about this sd.
+ZERO_POINTS, OFFSET_SD, PARALLAX_NOISE = (
+    {"DR2": -0.029, "DR3": -0.021},
+    0.03,
+    "LogNormal(-1.5, 1.5)",
+)
 # These defaults depend on the bands and on the sample, so the model sets them.
 FROM_DATA = ("discrepancy", "scatter", "faint_limit")
 FRACTIONS = ("binary_fraction", "field_fraction")
 
 
 def cluster_priors(
-    observed: Observed, bounds: Bounds, given: Mapping[str, Any] | None
+    observed: Observed, bounds: Bounds, given: Mapping[str, Any] | None, release: str | None = None
 ) -> dict[str, Prior]:
-    """A prior for every variable, save those of ``FROM_DATA`` that the user left alone."""
-    defaults, (parallax, sd) = dict(NUISANCE), np.isfinite(observed.parallax)
+    """A prior for every variable, save those of ``FROM_DATA`` that the user left alone.
+
+    ``release`` is that of the table's Gaia photometry, from which its parallaxes are taken to come.
+    """
+    # A table does not say whether brighter stars were looked for, so their absence is not used.
+    defaults = {**NUISANCE, "bright_limit": round(observed.bright_end - BRIGHT_WIDTH, 3)}
+    parallax, sd = np.isfinite(observed.parallax)
     if parallax.any():
-        defaults["parallax_offset"] = PARALLAX_OFFSET
+        defaults["parallax_offset"] = f"Normal({ZERO_POINTS.get(release or '', 0)}, {OFFSET_SD})"
     if (parallax & ~sd).any():
         defaults["parallax_noise"] = PARALLAX_NOISE
     chosen = named_priors(given, [*PARAMETERS, *defaults, *FROM_DATA])
@@ -40,7 +52,8 @@ def cluster_priors(
         low, high = support(prior)
         if name in FRACTIONS and prior.storable and not 0 <= low <= high <= 1:
             raise InputError(f"prior on {name}: it must lie between 0 and 1, as Beta(2, 3) does")
-    main = stellar_priors(bounds, {name: chosen.pop(name) for name in PARAMETERS if name in chosen})
+    given = {name: chosen.pop(name) for name in PARAMETERS if name in chosen}
+    main = stellar_priors(bounds, given)
     for name, prior in main.items():
         low, high = support(prior, bounds.get(name))
         if low >= high and prior.family != "Fixed":

@@ -104,6 +104,7 @@ class Blurred:
         density = by_star @ np.exp(-np.minimum(squares, 150) / 2)
 
         apparent = points[observed.reference, :, None] + self._moduli
-        total = weights @ ndtr((self._faint_end - apparent) / GREY_BLUR) + 1e-12
+        seen = ndtr((self._faint_end - apparent) / GREY_BLUR)
+        total = weights @ (seen * ndtr((apparent - observed.bright_end) / GREY_BLUR + 1)) + 1e-12
         odds = np.log(density / total + 1e-200).T + self._log_odds
         return np.logaddexp(odds + 1, 0).sum(axis=1)

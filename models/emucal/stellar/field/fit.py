@@ -91,7 +91,7 @@ def fit_stars(
     extinction : dict, optional
         A constant A_band/A_V, where the tabulated extinction is absent or not wanted.
     enhancement : float, optional
-        The [alpha/Fe] of old, metal-poor stars. The default is 0.4, for a scaled-solar grid.
+        The [alpha/Fe] of old, metal-poor stars. The default is 0.3, for a scaled-solar grid.
     discrepancy : bool
         Allow for the ways in which models miss real stars. Turn it off for simulated ones.
 

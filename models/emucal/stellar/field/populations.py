@@ -9,7 +9,8 @@ from functools import cache
 import numpy as np
 from scipy.special import expit, logsumexp
 
-OLDEST = 10.14
+from emucal.stellar.priors import OLDEST
+
 # The halo holds under 1% of the nearest stars, but over 10% of a deep sample far from the plane.
 # A table does not say which it is, so the share errs towards keeping the old solution in view.
 SHARES = np.array([0.75, 0.15, 0.10])

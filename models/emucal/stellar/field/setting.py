@@ -16,7 +16,7 @@ from emucal.stellar.alpha import iron_bounds, metallicity, plateau_for
 from emucal.stellar.bands import extinction_law
 from emucal.stellar.columns import SPECTROSCOPY
 from emucal.stellar.dust import Dust
-from emucal.stellar.field.populations import OLDEST, population_density
+from emucal.stellar.field.populations import population_density
 from emucal.stellar.isochrones import Isochrones, grid_attributes, passbands_of
 from emucal.stellar.photometry import Photometry
 from emucal.stellar.priors import (
@@ -46,15 +46,13 @@ def field_priors(bounds: Bounds, given: Mapping[str, Any] | None = None) -> dict
 
     The defaults for age and [Fe/H] only set their ranges. :func:`population_density` shapes them.
     """
-    young, old = bounds["log_age"]
     defaults = {
-        "log_age": f"Uniform({young}, {min(old, max(OLDEST, young + 0.1))})",
         "feh": "Uniform({}, {})".format(*bounds["feh"]),
         "distance_modulus": f"Normal{DISTANCE}",
     }
     given = named_priors(given, PARAMETERS)
     priors = stellar_priors(bounds, given, defaults=defaults)
-    return {name: prior for name, prior in priors.items() if name in defaults or name in given}
+    return {name: prior for name, prior in priors.items() if name != "av" or name in given}
 
 
 def mean_extinction(distance_modulus: Any, xp: Any = np) -> Any:
@@ -155,7 +153,7 @@ class Setting:
         return np.dstack([expected, values[..., -2:], *rest])
 
     def measured(self, stars: Photometry) -> Measured:
-        sd = np.hypot(np.nan_to_num(stars.sd, nan=ASSUMED["magnitude"]), stars.saturation)
+        sd = np.hypot(np.nan_to_num(stars.sd, nan=ASSUMED["magnitude"]), stars.faults)
         values, sds = list(stars.values.T), list(sd.T)
         for name in self.spectroscopy:
             value, error = stars.extra(name)
