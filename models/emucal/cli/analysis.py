@@ -1,7 +1,5 @@
 """Commands for designs, Sobol indices and history matching."""
 
-import io
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,26 +14,26 @@ from emucal.cli.app import (
     NoiseSd,
     Observed,
     Output,
+    Plot,
     Rename,
     Saved,
     Seed,
     app,
-    check_output,
+    check_outputs,
     names,
     numbers,
     pairs,
     read_observed,
+    save_figure,
     save_result,
     sds,
     show_findings,
     show_table,
     stop_if,
 )
-from emucal.errors import InputError
 
 Bounds = Annotated[list[str] | None, Option("--bound", help="Such as a=0,1; repeatable.")]
 Count = Annotated[int, Option("--runs", help="How many runs.")]
-Plot = Annotated[Path | None, Option(help="Save the figure, as .png, .pdf or .svg.")]
 
 
 @app.command()
@@ -51,10 +49,10 @@ def design(
     """Write a space-filling first design, as a table."""
     import emucal as ec
 
-    _check_outputs(output, "table", plot)
+    check_outputs(output, "table", plot)
     runs = ec.first_design(_bounds(bound), count, log=names(log), method=method, random_seed=seed)
     _write_runs(runs, output)
-    _save_figure(lambda: ec.plot_design(runs), plot)
+    save_figure(lambda: ec.plot_design(runs), plot)
 
 
 @app.command()
@@ -69,13 +67,13 @@ def next_runs(
     """Write the runs that most improve the emulator, everywhere or where the data point."""
     import emucal as ec
 
-    _check_outputs(output, "table", plot, result)
+    check_outputs(output, "table", plot, result)
     loaded = ec.load(result)
     runs = ec.next_runs(loaded, count, bounds=_bounds(bound), random_seed=seed)
     left = 100 * runs.attrs["variance_left"][-1]
     typer.echo(f"They should leave {left:.2g}% of the emulator's variance where it matters.")
     _write_runs(runs, output)
-    _save_figure(lambda: ec.plot_design(runs, loaded), plot)
+    save_figure(lambda: ec.plot_design(runs, loaded), plot)
 
 
 @app.command()
@@ -92,11 +90,11 @@ def sobol(
     import emucal as ec
     from emucal.analysis.sensitivity import sobol_table
 
-    _check_outputs(output, "result", plot, fit)
+    check_outputs(output, "result", plot, fit)
     result = ec.sobol(fit, bounds=_bounds(bound), samples=samples, level=level, random_seed=seed)
     show_table(sobol_table(result))
     save_result(result, output)
-    _save_figure(lambda: ec.plot_sobol(result), plot)
+    save_figure(lambda: ec.plot_sobol(result), plot)
 
 
 @app.command()
@@ -120,7 +118,7 @@ def history_match(
     import emucal as ec
     from emucal.analysis.history import region_table
 
-    _check_outputs(output, "result", plot, fit, *observations)
+    check_outputs(output, "result", plot, fit, *observations)
     fitted = ec.load(fit)
     observed = read_observed(observations, fitted, ignore, rename)
     stop_if(dry_run)
@@ -139,20 +137,11 @@ def history_match(
     if result["region"].sizes["point"]:
         show_table(region_table(result))
     save_result(result, output)
-    _save_figure(lambda: ec.plot_history_match(result), plot)
+    save_figure(lambda: ec.plot_history_match(result), plot)
 
 
 def _bounds(given: list[str] | None) -> dict[str, Any]:
     return {name: numbers(text, "--bound") for name, text in pairs(given, "--bound").items()}
-
-
-def _check_outputs(
-    output: Path | None, kind: Literal["result", "table"], plot: Path | None, *sources: Path
-) -> None:
-    check_output(output, *sources, kind=kind)
-    check_output(plot, *sources, kind="figure")
-    if output and plot and output.resolve() == plot.resolve():
-        raise InputError(f"{plot}: --plot and --output need different files")
 
 
 def _write_runs(runs: Any, output: Path) -> None:
@@ -160,14 +149,3 @@ def _write_runs(runs: Any, output: Path) -> None:
 
     write_table(runs, output)
     typer.echo(f"Wrote {len(runs)} runs to {output}, with seed {runs.attrs['seed']}")
-
-
-def _save_figure(make: Callable[[], Any], plot: Path | None) -> None:
-    from emucal.storage.destinations import atomic, endings_of
-
-    if plot:
-        image = io.BytesIO()  # matplotlib's PDF writer cannot report a failed write
-        make().savefig(image, format=endings_of(plot)[0][1:] or "png", dpi=150)
-        with atomic(plot, "figure") as temporary:
-            temporary.write_bytes(image.getvalue())
-        typer.echo(f"Wrote {plot}")

@@ -3,8 +3,10 @@
 A module in this package adds its commands with ``@app.command()``.
 """
 
+import io
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -50,6 +52,7 @@ Rename = Annotated[list[str] | None, typer.Option(help="Rename columns: old=new;
 NoiseSd = Annotated[list[str] | None, typer.Option(help="0.25, or by output: B=0.02.")]
 At = Annotated[str | None, typer.Option(help="Positions along the curves: 1.5,2.")]
 Level = Annotated[float, typer.Option(help="The intervals' probability.")]
+Plot = Annotated[Path | None, Option(help="Save the figure, as .png, .pdf or .svg.")]
 Priors = Annotated[
     list[str] | None, typer.Option("--prior", help="Such as 'a=Normal(0.5,0.3)'; repeatable.")
 ]
@@ -135,6 +138,15 @@ def check_output(output: Path | None, *sources: Path | None, kind: "Kind | None"
         check_writable(output, kind, sources=sources)
 
 
+def check_outputs(
+    output: Path | None, kind: Literal["result", "table"], plot: Path | None, *sources: Path
+) -> None:
+    check_output(output, *sources, kind=kind)
+    check_output(plot, *sources, kind="figure")
+    if output and plot and output.resolve() == plot.resolve():
+        raise InputError(f"{plot}: --plot and --output need different files")
+
+
 def show_table(table: Any) -> None:
     """Print a DataFrame."""
     from emucal.tables.digits import as_text
@@ -157,6 +169,17 @@ def save_result(result: Any, output: Path | None) -> None:
     if output:
         save(result, output)
         typer.echo(f"Wrote {output}")
+
+
+def save_figure(make: Callable[[], Any], plot: Path | None) -> None:
+    from emucal.storage.destinations import atomic, endings_of
+
+    if plot:
+        image = io.BytesIO()  # matplotlib's PDF writer cannot report a failed write
+        make().savefig(image, format=endings_of(plot)[0][1:] or "png", dpi=150)
+        with atomic(plot, "figure") as temporary:
+            temporary.write_bytes(image.getvalue())
+        typer.echo(f"Wrote {plot}")
 
 
 def write_long(found: Any, output: Path) -> None:
