@@ -52,7 +52,7 @@ Rename = Annotated[list[str] | None, typer.Option(help="Rename columns: old=new;
 NoiseSd = Annotated[list[str] | None, typer.Option(help="0.25, or by output: B=0.02.")]
 At = Annotated[str | None, typer.Option(help="Positions along the curves: 1.5,2.")]
 Level = Annotated[float, typer.Option(help="The intervals' probability.")]
-Plot = Annotated[Path | None, Option(help="Save the figure, as .png, .pdf or .svg.")]
+Plot = Annotated[Path | None, typer.Option(help="Save the figure, as .png, .pdf or .svg.")]
 Priors = Annotated[
     list[str] | None, typer.Option("--prior", help="Such as 'a=Normal(0.5,0.3)'; repeatable.")
 ]
