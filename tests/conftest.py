@@ -14,3 +14,9 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the folder of reference data is absent")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_progress_lines(monkeypatch):
+    """They come by the clock, so a slow machine would add them to what a test reads."""
+    monkeypatch.setattr("emucal.progress.FIRST_WAIT", 3600.0)

@@ -78,7 +78,7 @@ def dense(problem, values, case):
     if case == 3:
         total += draw.covariance(state, state)[point[:, None], own[:, None], point, own]
         replicates = (point[:, None] == point) & (t[:, None] == t) & (own[:, None] != own)
-        total += replicates * draw.columns.leftover
+        total += replicates * draw.leftover(state)[point, own]
     if problem.discrepancy:
         lengths = [np.ptp(problem.emulator.runs.x[:, 0]) * values["discrepancy_length_a"]]
         kernel = Matern([*lengths, values["discrepancy_length_t"]], nu=2.5)

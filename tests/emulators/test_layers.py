@@ -4,8 +4,6 @@ import pytest
 from scipy.integrate import cumulative_trapezoid
 
 from emucal.emulators.layers import Latent, Monotone, Ridge, Turned
-from emucal.emulators.plan import Form
-from emucal.emulators.step_a import starting_points, step_a_density
 from emucal.sampling.graphs import numpy_function
 from emucal.simulators import design
 
@@ -55,11 +53,9 @@ def test_tensors_agree_with_arrays(layer):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_step_a_has_the_right_gradient_and_survives_storage(layer):
-    form = Form(kernel="matern52", mean="linear", nugget=True, priors={}, layer=layer, uneven=True)
-    assert Form(**form.model_dump(mode="json")) == form
-    density = step_a_density(form, U, np.sin(5 * U[:, :1]) * U[:, 1:])
-    point, rng = density.pack(starting_points(form, U)[1]), np.random.default_rng(0)
-    point, step = point + 0.3 * rng.standard_normal(len(point)), 1e-5 * rng.normal(size=len(point))
-    change = (density(point + step)[0] - density(point - step)[0]) / 2
-    assert change == pytest.approx(density(point)[1] @ step, rel=1e-4)
+def test_the_pullback_matches_differences(layer):
+    rng, at = np.random.default_rng(0), normals(layer) / 3
+    by_z, step = rng.standard_normal(U.shape), 1e-6 * rng.standard_normal(at.shape)
+    change = np.vdot(by_z, warp(layer, at + step, U) - warp(layer, at - step, U)) / 2
+    found = layer.pullback(at, U, layer.features(U), by_z)
+    assert change == pytest.approx(np.vdot(found, step), rel=1e-4)

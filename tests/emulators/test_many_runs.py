@@ -3,7 +3,7 @@ import pytest
 
 import emucal as ec
 from emucal.emulators import many_runs
-from emucal.emulators.plan import Form
+from emucal.emulators.form import Form
 from emucal.simulators import currin, design
 
 QUICK = {"method": "laplace", "draws": 8, "chains": 1, "random_seed": 1}

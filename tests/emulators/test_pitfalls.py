@@ -5,7 +5,6 @@ import pymc as pm
 import pytest
 
 import emucal as ec
-from emucal.emulators import step_a
 from emucal.simulators import branin, design, oscillator
 
 QUICK = {"method": "laplace", "draws": 50, "random_seed": 0}
@@ -127,11 +126,7 @@ def test_every_prior_can_be_replaced():
     assert (posterior["nugget"] == 0.01).all()
 
 
-def test_new_data_of_another_size_compiles_nothing(monkeypatch):
-    model = ec.GP(kernel="matern52", nugget=False)
-    first = quick(X, branin(X), model, method="nuts", draws=200)
-    monkeypatch.setattr(step_a, "Compiled", None)
-    again = quick(X, branin(X), model, method="nuts", draws=200)
+def test_a_seed_fixes_the_result():
+    first, again = (quick(X, branin(X), method="nuts") for _ in range(2))
     assert again["posterior"].equals(first["posterior"])
-    x = design(17, 3, seed=0)
-    assert quick(x, np.sin(x).sum(axis=1), model)["posterior"].sizes["input"] == 3
+    assert ec.predict(again, NEW).equals(ec.predict(first, NEW))

@@ -1,16 +1,29 @@
 """Kernels, conditioning and the marginal likelihood against textbook formulas."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
-from sklearn.gaussian_process.kernels import RBF, Matern
+from sklearn.gaussian_process.kernels import RBF, Matern, RationalQuadratic
 
 from emucal.errors import InputError
 from emucal.gp.exact import JITTER, Exact, Points
-from emucal.gp.kernels import NAMED, Kernel, coincide
-from emucal.gp.marginal import log_marginal
+from emucal.gp.kernels import NAMED, Additive, Kernel, coincide
+from emucal.gp.marginal import Marginal
 
-KERNELS = [*NAMED, "matern(0.8)", "matern(3.2)", "power_exponential(1.4)"]
+
+@dataclass(frozen=True)
+class Cauchy(Kernel):
+    """A user's own kernel, which gives no slope."""
+
+    alpha: float
+
+    def profile(self, distance, xp=np):
+        return (1 + distance / self.alpha) ** -self.alpha
+
+
+KERNELS = [*NAMED, "matern(0.8)", "matern(3.2)", "power_exponential(1.4)", "cauchy(2)"]
 RNG = np.random.default_rng(0)
 Z, NEW, Y = RNG.random((12, 2)), RNG.random((4, 2)), RNG.standard_normal((12, 2))
 BETA = np.array([3.0, 11.0])
@@ -80,9 +93,24 @@ def test_leave_one_out_equals_leaving_one_out(nugget):
         assert variances[row] == pytest.approx(found.variance[0] + nugget + JITTER)
 
 
-def marginal(name, precision, z=Z, beta=BETA, nugget=0.1, trend=Z[:, :0]):
-    arrays = map(np.asarray, (z, beta, nugget, precision, trend, Y, Kernel.named(name).code, 2.0))
-    return log_marginal(*arrays)
+def test_a_kernel_of_one_s_own_is_found_again_by_its_name():
+    found = Kernel.named(Cauchy(2.5).name)(Z, NEW, np.full(2, 3.0))
+    np.testing.assert_allclose(found, RationalQuadratic(6**-0.5, 2.5)(Z, NEW))
+
+
+def test_the_additive_kernel_is_a_sum_over_inputs():
+    beta = np.array([BETA, [2.0, 7.0], [0.5, 4.0]])
+    alone = [Matern(beta[1, k] ** -0.5, nu=2.5)(Z[:, [k]]) * beta[2, k] for k in range(2)]
+    expected = (Matern(BETA**-0.5, nu=2.5)(Z) + sum(alone)) / 5.5
+    kernel = Additive(Kernel.named("matern52"))
+    np.testing.assert_allclose(kernel(Z, Z, beta), expected)
+    np.testing.assert_allclose(kernel.among(Z, beta)[0], expected[np.triu_indices(12, 1)])
+
+
+def marginal(name, precision):
+    gamma = tuple(precision) if np.ndim(precision) else None
+    density = Marginal(Kernel.named(name), 2.0, gamma)
+    return density(Z, BETA, np.full(12, 0.1), Z[:, :0], Y, np.mean(precision))
 
 
 def test_the_marginal_is_a_normal_density():
@@ -102,16 +130,13 @@ def test_the_precision_integrates_out():
 
 
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("precision", [0.7, [2.0, 1.0]])
-def test_gradients_match_differences(name, precision):
-    rng = np.random.default_rng(1)
-    at = {"z": Z, "beta": BETA, "nugget": 0.1 + rng.random(12), "precision": np.array(precision)}
-    _, *gradients = marginal(name, **at, trend=linear(Z))
-    for key, gradient in zip(at, gradients, strict=True):
-        if key == "precision" and np.ndim(precision):
-            continue
-        step = 1e-6 * rng.standard_normal(at[key].shape)
-        up, down = (
-            marginal(name, **at | {key: at[key] + s}, trend=linear(Z))[0] for s in (step, -step)
-        )
+@pytest.mark.parametrize(("gamma", "additive"), [(None, False), ((2.0, 1.0), True)])
+def test_gradients_match_differences(name, gamma, additive):
+    rng, kernel = np.random.default_rng(1), Kernel.named(name)
+    density = Marginal(Additive(kernel) if additive else kernel, 2.0, gamma)
+    beta = np.array([BETA, BETA[::-1], [0.5, 2.0]]) if additive else BETA
+    at = [Z, beta, 0.1 + rng.random(12), linear(Z), Y, np.array(0.7)]
+    for k, gradient in enumerate(density(*at)[1:]):
+        step = 1e-6 * rng.standard_normal(at[k].shape)
+        up, down = (density(*at[:k], at[k] + s, *at[k + 1 :])[0] for s in (step, -step))
         assert (up - down) / 2 == pytest.approx((gradient * step).sum(), rel=1e-4)

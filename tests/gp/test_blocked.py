@@ -26,10 +26,8 @@ class BlockedKernel:
         spanned = kernel(a, anchors, beta) @ solved
         return np.where(find(a)[:, None] == find(b), kernel(a, b, beta), spanned)
 
-    distance = __call__
-
-    def profile(self, matrix):
-        return matrix
+    def among(self, z, beta):
+        return self(z, z, beta)[np.triu_indices(len(z), 1)], None
 
 
 @pytest.mark.parametrize("nugget", [0.0, np.linspace(0.1, 0.6, 61)])

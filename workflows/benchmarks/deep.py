@@ -78,10 +78,10 @@ def ours(problem: Problem, model: Any, seed: int) -> dict[str, Any]:
     fit = ec.emulate(ec.read_runs(problem.x, problem.y), model, random_seed=seed)
     emulator = ec.emulator_of(fit)
     ((_, found),) = mixtures(emulator, problem.test_x)
-    form = emulator.plan.forms[0].summary()
+    form = emulator.members[0].forms[0]
     return scores(found, problem.test_y[:, None]) | {
         "seconds": time.process_time() - start,
-        "chose": f"{form['kernel']}, {form['warp']}",
+        "chose": f"{form.kernel}, {form.warp_name}",
         "step_a": ec.findings_of(fit)[0].text.partition(": ")[2],
     }
 

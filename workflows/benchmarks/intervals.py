@@ -17,8 +17,8 @@ from measure import Row, run_parts
 from scipy import stats
 
 import emucal as ec
+from emucal.emulators.form import Form, Training
 from emucal.emulators.layers import Monotone
-from emucal.emulators.plan import Form
 from emucal.emulators.posterior import sample_process
 from emucal.emulators.specs import Sampler
 from emucal.gp.exact import JITTER
@@ -48,14 +48,14 @@ def step_a(form: Form, inputs: int, weights: int, rng: np.random.Generator) -> t
         "precision": rng.gamma(5, 1 / 2),
         "nugget": rng.gamma(2, 1 / 100),
     }
-    truth |= {name: rng.standard_normal(size) for name, size in form.coefficients(inputs).items()}
-    z = form.points(truth, u).z
+    truth |= {name: rng.standard_normal(size) for name, (_, size) in form.shaping(inputs).items()}
+    z = form.points(truth, u)[0].z
     matrix = Kernel.named(form.kernel)(z, z, truth["beta"]) + (truth["nugget"] + JITTER) * np.eye(
         16
     )
     y = np.linalg.cholesky(matrix / truth["precision"]) @ rng.standard_normal((16, weights))
-    sampler = Sampler(method="nuts", draws=150, chains=1)
-    found = sample_process(form, u, y, None, sampler, rng, lambda: None).values
+    sampler = Sampler(method="nuts", draws=150, tune=150, chains=1)
+    found = sample_process(form, Training(u, y), None, sampler, rng).values
 
     def ranks(draws: dict[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([_rank(draws[name][0, ::3], truth[name], rng)[:4] for name in truth])

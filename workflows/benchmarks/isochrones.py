@@ -16,11 +16,27 @@ import xarray as xr
 from measure import Row, isolated, run_parts, timed
 
 import emucal as ec
-from emucal.emulators.align import align, restore
 from emucal.stellar.accuracy import PHASES, as_curves, interpolate_linearly, isochrone_scores
 from emucal.stellar.grid_runs import demo_runs
 from emucal.stellar.isochrones import stellar_model
-from emucal.tables import Runs
+from emucal.stellar.stages import COORDINATE, register, resample
+from emucal.tables import Outputs, Runs
+
+
+def align(runs: Runs) -> Runs:
+    """The isochrones at matched stages, as stars and clusters use them, with EEP as an output."""
+    curves, eep = as_curves(runs), runs.outputs.grid("V")
+    own = np.broadcast_to(eep, (len(runs), 1, len(eep)))
+    y = resample(np.concatenate([curves, own], axis=1), register(runs.x, curves))
+    names = [*runs.outputs.names, "eep"]
+    outputs = Outputs(np.repeat(names, len(eep)), COORDINATE, np.tile(eep, len(names)), ("eep",))
+    return Runs(runs.inputs, runs.x, outputs, y.reshape(len(runs), -1))
+
+
+def restore(aligned: np.ndarray, eep: np.ndarray) -> np.ndarray:
+    """Undo :func:`align`: curves (n, b + 1, p), the last being the EEP, at each ``eep``."""
+    index = [np.interp(eep, np.sort(own), np.arange(len(own))) for own in aligned[:, -1]]
+    return resample(aligned[:, :-1], np.array(index))
 
 
 def scores(train: Runs, test: Runs, model: ec.PCAGP, aligned: bool, seed: int) -> Row:

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import emucal as ec
-from emucal.emulators.step_a import step_a_model
+from emucal.emulators.gp import gp_model
 from emucal.plots.style import GREY, PALETTE, figure
 from emucal.priors import Prior
 from reproduction import drawing
@@ -51,12 +51,12 @@ def reproduce(bench: Bench) -> dict[str, Any]:
 
 def three_parameter_model(fit: xr.DataTree) -> pm.Model:
     """Step A's model with the precision left in it, for the slides sample that too."""
-    emulator = ec.emulator_of(fit)
-    [form] = emulator.plan.forms
+    [member] = ec.emulator_of(fit).members
+    [form] = member.forms
     # Step A integrates out a prior of the family "Gamma", and samples any other.
     kept = Prior(family="sampled", live=pm.Gamma.dist(**form.priors["precision"].parameters))
     form = form.but(priors=form.priors | {"precision": kept})
-    return step_a_model(form, emulator.u, emulator.reduction.weights)
+    return gp_model(form, member.reduction.training(member.u, 0))
 
 
 def hyperparameters(result: xr.DataTree) -> dict[str, xr.DataArray]:

@@ -57,7 +57,7 @@ def score(fit: xr.DataTree, errors: np.ndarray, test: Runs) -> dict[str, Any]:
     )
     covered = ((lower <= test.y) & (test.y <= upper))[~test.missing]
     return {
-        "Components": str(len(ec.emulator_of(fit).reduction.basis)),
+        "Components": str(len(ec.emulator_of(fit).members[0].reduction.basis)),
         "Leave-one-out B RMSE": np.sqrt(np.mean(errors**2)),
         **columns(isochrone_scores(test, mean)),
         "95% intervals cover": f"{covered.mean():.0%}",
@@ -67,7 +67,7 @@ def score(fit: xr.DataTree, errors: np.ndarray, test: Runs) -> dict[str, Any]:
 def b_basis(fit: xr.DataTree) -> tuple[np.ndarray, float]:
     """The B band's unit basis vectors (K, eep), and their share of its variance."""
     emulator = ec.emulator_of(fit)
-    band, reduction = emulator.runs.outputs.columns["B"], emulator.reduction
+    band, reduction = emulator.runs.outputs.columns["B"], emulator.members[0].reduction
     basis = reduction.basis[:, band]
     share = (reduction.weights @ basis).var(axis=0).sum() / np.nanvar(
         emulator.runs.y[:, band], 0

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from emucal.emulators.emulator import Emulator
-from emucal.emulators.scaling import exp_where
+from emucal.emulators.warps import Logarithm
 from emucal.errors import InputError
 from emucal.findings import Finding
 
@@ -42,7 +42,7 @@ class Box:
         for name in bounds or {}:
             if name not in usual:
                 raise InputError(f"cannot bound {name!r}; expected one of {', '.join(usual)}")
-        return cls.of({**usual, **(bounds or {})}, emulator.plan.log)
+        return cls.of({**usual, **(bounds or {})}, emulator.log)
 
     @property
     def free(self) -> np.ndarray:
@@ -61,7 +61,7 @@ class Box:
         low, high = self._even(self.lower), self._even(self.upper)
         even = np.tile(low, (len(unit), 1))
         even[:, self.free] += unit * (high - low)[self.free]
-        return np.clip(exp_where(even, self.logged), self.lower, self.upper)
+        return np.clip(Logarithm(self.logged).inverse(even), self.lower, self.upper)
 
     def unit(self, x: np.ndarray) -> np.ndarray:
         """The inverse of :meth:`points`. What lies outside the box is moved onto its faces."""
@@ -104,7 +104,9 @@ def _ends(name: str, pair: Sequence[float], logged: bool) -> tuple[float, float]
     except (TypeError, ValueError):
         raise InputError(f"the bounds on {name} must be two numbers, got {pair!r}") from None
     if not -np.inf < low <= high < np.inf:
-        raise InputError(f"the bounds on {name} must be finite and in order, got {low:g}, {high:g}")
+        raise InputError(
+            f"the bounds on {name} must be finite and in order, got {low:.12g}, {high:.12g}"
+        )
     if logged and low <= 0:
-        raise InputError(f"{name} is on a log scale, but has the lower bound {low:g}")
+        raise InputError(f"{name} is on a log scale, but has the lower bound {low:.12g}")
     return low, high

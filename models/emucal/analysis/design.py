@@ -12,11 +12,11 @@ from emucal.analysis.box import Bounds, Box, check_count, sobol_points
 from emucal.analysis.effort import some_draws
 from emucal.calibration.problem import Problem, problem_of
 from emucal.calibration.response import inputs_at
-from emucal.emulators.basis import column_scales, standardise
 from emucal.emulators.columns import locate
-from emucal.emulators.draw import Draw
 from emucal.emulators.emulator import emulator_of
 from emucal.emulators.fit import seed_of
+from emucal.emulators.interface import ConditionedEmulator
+from emucal.emulators.latent import column_scales, standardise
 from emucal.errors import InputError
 from emucal.storage import Result, load
 
@@ -112,10 +112,10 @@ def next_runs(
         near = box.unit(target.x)[rng.integers(REFERENCES, size=CANDIDATES)]
         unit = near + (unit - near) * np.minimum(10 ** rng.uniform(-2, 0.5, (CANDIDATES, 1)), 1.0)
     candidates = np.unique(box.points(unit), axis=0)
-    indices = some_draws(emulator, PROCESSES / len(emulator.groups))
+    indices = some_draws(emulator, PROCESSES / len(emulator.median.reducible))
     chosen, left = choose_runs(list(map(emulator.draw, indices)), target, candidates, count)
     design = pd.DataFrame(candidates[chosen], columns=list(box.names))
-    design.attrs = {"seed": seed, "log": emulator.plan.log, "variance_left": left}
+    design.attrs = {"seed": seed, "log": emulator.log, "variance_left": left}
     return design
 
 
@@ -148,7 +148,7 @@ def _noise_sd(result: xr.DataTree, problem: Problem, values: dict[str, np.ndarra
         sd = np.sqrt(problem.noise_covariance.diagonal())
     for name, unit in problem.noise_levels:
         sd = np.where(unit > 0, unit * np.median(values[name]), sd)
-    logged = np.isin(data.output, problem.emulator.plan.log)
+    logged = np.isin(data.output, problem.emulator.log)
     return sd / np.where(logged, np.hypot(data.value, sd), 1.0)
 
 
@@ -170,7 +170,7 @@ def _plausible(
 
 
 def choose_runs(
-    draws: Sequence[Draw], target: Target, candidates: np.ndarray, count: int
+    draws: Sequence[ConditionedEmulator], target: Target, candidates: np.ndarray, count: int
 ) -> tuple[list[int], list[float]]:
     """Add in turn the candidate that leaves the least variance (Cohn 1996).
 
@@ -182,16 +182,14 @@ def choose_runs(
     for draw in draws:
         here, there = draw.state(target.x), draw.state(candidates, noise=True)
         before += np.vdot(draw.variance(here), target.weights[target.experiment])
-        # The last block is truncation, which new runs do not reduce.
-        for block, variance, across, among in zip(
-            draw.blocks[:-1],
-            here.variances,
+        for block, across, among in zip(
+            draw.reducible,
             draw.correlations(here, there),
             draw.correlations(there, there),
             strict=False,
         ):
-            weights = target.weights @ (draw.columns.loadings[:, block] ** 2).sum(axis=1)
-            between.append(across * np.sqrt(variance * weights[target.experiment])[:, None])
+            variance = draw.variance_within(here, block) * target.weights[target.experiment]
+            between.append(across * np.sqrt(variance.sum(axis=1))[:, None])
             within.append(among)
     if not before > 0:
         raise InputError("the observed outputs never vary, so more runs would not help")

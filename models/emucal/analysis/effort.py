@@ -12,9 +12,7 @@ MAX_SAMPLES = 2**17
 
 def affordable(emulator: Emulator, points: int) -> float:
     """How many times the emulator can be evaluated at so many points."""
-    runs, (outputs, weights) = min(len(emulator.runs), EXACT_RUNS), emulator.columns.basis.shape
-    process = 3e-8 * runs + 4e-11 * runs**2
-    return SECONDS / points / (1e-6 + len(emulator.groups) * process + 2e-10 * outputs * weights)
+    return SECONDS / points / emulator.seconds
 
 
 def some_draws(emulator: Emulator, most: float) -> list[int | None]:
@@ -28,7 +26,8 @@ def some_draws(emulator: Emulator, most: float) -> list[int | None]:
 
 def held_per_point(emulator: Emulator) -> int:
     """About how many numbers the emulator's state at one input holds."""
-    return len(emulator.groups) * min(len(emulator.runs), EXACT_RUNS) + emulator.plan.components
+    median = emulator.median
+    return len(median.reducible) * min(len(emulator.runs), EXACT_RUNS) + median.rank
 
 
 def pieces(rows: np.ndarray, width: int) -> list[np.ndarray]:

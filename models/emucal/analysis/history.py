@@ -126,7 +126,7 @@ def history_match(
 def _width(problem: Problem) -> int:
     """About how many numbers are held while one point is scored."""
     emulator, settings = problem.emulator, len(problem.sites.settings)
-    return settings * held_per_point(emulator) + len(problem.site_of) * emulator.plan.components
+    return settings * held_per_point(emulator) + len(problem.site_of) * emulator.median.rank
 
 
 def _implausibilities(problem: Problem, box: Box, sd: np.ndarray, start: np.ndarray) -> OnCube:

@@ -15,7 +15,7 @@ def implausibility(
     mean, variance = (part[:, problem.site_of] for part in _mixed(problem, values, draws))
     value = problem.observations.value
     squares = (value - mean) ** 2 / (variance + sd**2)
-    if (logged := np.isin(problem.observations.output, problem.emulator.plan.log)).any():
+    if (logged := np.isin(problem.observations.output, problem.emulator.log)).any():
         squares[:, logged] = _log_distance(
             value[logged], sd[logged], mean[:, logged], variance[:, logged]
         )

@@ -14,7 +14,7 @@ from emucal.emulators.emulator import Emulator, emulator_of
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.findings import warn_of
-from emucal.storage import Result, new_result
+from emucal.storage import Result, load, new_result
 from emucal.tables.data import Outputs
 
 # Functions on the same points differ by the emulator's doubt alone, and the sets of points by
@@ -57,6 +57,11 @@ def sobol(
         variance summed over the grid, and ``along`` has them at each position. Where an output
         does not vary they are NaN.
     """
+    if (stage := (fit := load(fit)).attrs["stage"]) != "emulator":
+        raise InputError(
+            "sobol takes an emulator and varies its inputs uniformly, so it would ignore this "
+            f"{stage}; give it the emulator, with bounds to narrow the inputs"
+        )
     emulator = emulator_of(fit)
     box, seed = Box.around(emulator, bounds), seed_of(random_seed)
     if not 0 < level < 1:
@@ -138,7 +143,9 @@ def _variances(
         return emulator.scaling.restore(function(box.points(points)))
 
     total, centre = np.zeros((2 * inputs + 2, width)), None
-    for piece in pieces(unit, width + held_per_point(emulator) + ANCHORS * len(emulator.groups)):
+    for piece in pieces(
+        unit, width + held_per_point(emulator) + ANCHORS * len(emulator.median.reducible)
+    ):
         a, b = np.hsplit(piece, 2)
         both = np.array([outputs(a), outputs(b)])
         centre = both.mean(axis=(0, 1)) if centre is None else centre
@@ -150,7 +157,7 @@ def _variances(
             total[2 + inputs + k] += (change**2).sum(axis=0) / 2
     total /= len(unit)
     total[1] -= total[0] ** 2
-    return total[1:] * (total[1] > (1e-12 * emulator.scaling.restore(emulator.columns.offset)) ** 2)
+    return total[1:] * (total[1] > (1e-12 * centre) ** 2)
 
 
 def _summarise(

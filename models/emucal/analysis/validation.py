@@ -20,7 +20,7 @@ from emucal.storage import Result, load, new_result
 from emucal.tables import Runs, read_like
 
 DEFAULT_FOLDS = 10
-LEAVE_ONE_OUT_DRAWS = 8
+LEAVE_ONE_OUT_DRAWS = 16
 FIELDS = ("mean", "sd", "lower", "upper", "standardised_error", "crps")
 # An emulator fails if its 95% intervals cover less than this, or it misses this share of the sd.
 LEAST_COVERAGE, MOST_ERROR = 0.85, 0.5
@@ -78,7 +78,7 @@ def assess(
     if test is not None:
         runs, method = read_like(test, runs), "a test set"
         emulator.scaling.check(runs.x)
-        pieces: Pieces = mixtures(emulator, runs.x)
+        pieces: Pieces = _with_noise(emulator, runs, mixtures(emulator, runs.x))
     elif exact or folds is not None or emulator.needs_refit:
         usual = len(runs) if exact else min(DEFAULT_FOLDS, len(runs))
         count = usual if folds is None else folds
@@ -88,7 +88,7 @@ def assess(
         pieces = _refitted(emulator, count, seed, progressbar)
     else:
         method, pieces = "leave-one-out", _closed_form(emulator)
-    logged, modelled = emulator.columns.logged, emulator.scaling.outputs(runs.y)
+    logged, modelled = emulator.logged, emulator.scaling.outputs(runs.y)
     found = np.empty((len(FIELDS), *runs.y.shape))
     for rows, mixture in pieces:
         mean, sd, lower, upper = summarise(mixture, logged)
@@ -117,6 +117,13 @@ def score_table(result: Result) -> pd.DataFrame:
     return scores.to_dataframe()
 
 
+def _with_noise(emulator: Emulator, runs: Runs, pieces: Pieces) -> Pieces:
+    """Predictions of ``runs``, widened by the noise that they state."""
+    sd = emulator.scaling.output_sd(runs)
+    for rows, own in pieces:
+        yield rows, own if sd is None else Mixture(own.means, own.variances + sd[rows] ** 2)
+
+
 def _closed_form(emulator: Emulator) -> Pieces:
     indices = emulator.spread()
     count = int(np.clip(10 * CHUNK / emulator.runs.y.size, 1, LEAVE_ONE_OUT_DRAWS))
@@ -126,14 +133,13 @@ def _closed_form(emulator: Emulator) -> Pieces:
 
 
 def _refitted(emulator: Emulator, count: int, seed: int, progressbar: bool) -> Pieces:
-    from emucal.emulators.assemble import refit
-
-    runs = emulator.runs
+    runs, rng = emulator.runs, np.random.default_rng(seed)
     with progress("Refitting", count, progressbar) as advance:
         for held in fold_masks(len(runs), count):
-            other = refit(emulator, runs.subset(~held), seed=seed)
+            other = emulator.refit(runs.subset(~held), rng)
             draws = min(len(other.spread()), 16)
-            for rows, mixture in mixtures(other, runs.x[held], draws=draws if draws > 1 else None):
+            pieces = mixtures(other, runs.x[held], draws=draws if draws > 1 else None)
+            for rows, mixture in _with_noise(emulator, runs.subset(held), pieces):
                 yield np.flatnonzero(held)[rows], mixture
             advance()
 

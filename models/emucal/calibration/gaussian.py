@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from emucal.emulators.draw import root_of
+from emucal.emulators.interface import root_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,14 +1,13 @@
 """The emulator at a set of sites, for a batch of parameter values."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 
 from emucal.calibration.sites import Sites
 from emucal.emulators.columns import locate
-from emucal.emulators.draw import Draw, root_of
-from emucal.emulators.scaling import exp_where
+from emucal.emulators.interface import ConditionedEmulator, root_of
+from emucal.emulators.readings import Linear, unlogged
 
 
 def inputs_at(sites: Sites, values: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -36,80 +35,54 @@ def _side_by_side(parts: list[np.ndarray]) -> np.ndarray:
 class Response:
     """Means and errors (B, U) in the outputs' own units.
 
-    An output that is emulated as a logarithm is lognormal. It enters by its mean and variance,
-    so that noise stays on the scale on which it was given.
+    With ``noise``, they are those of one more run of a stochastic simulator, not of its mean.
     """
 
-    def __init__(self, draw: Draw, sites: Sites, values: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self,
+        draw: ConditionedEmulator,
+        sites: Sites,
+        values: Mapping[str, np.ndarray],
+        *,
+        noise: bool = False,
+    ) -> None:
         self.draw, self.sites = draw, sites
-        self.state = draw.state(inputs_at(sites, values))
+        self.state = draw.state(inputs_at(sites, values), noise=noise)
         outputs = sites.emulator.runs.outputs
         self.places = sites.places
         if outputs.coordinate is not None and sites.position is None:
             positions = np.repeat(values[outputs.coordinate][:, None], len(sites), axis=1)
             self.places = locate(outputs, sites.output, positions)
-        self.columns = draw.columns.at(self.places)
-        self.logged = draw.columns.logged[sites.places.left]
-
-    def _combine(self, coefficients: np.ndarray, table: np.ndarray) -> np.ndarray:
-        """Coefficients (B, m, r) at each site's setting, times that site's row of ``table``."""
-        if coefficients.shape[1] == 1 and table.ndim == 2:
-            return coefficients[:, 0] @ table.T
-        return np.vecdot(coefficients[:, self.sites.point], table)
-
-    @cached_property
-    def _centre(self) -> np.ndarray:
-        return self.columns.offset + self._combine(self.state.weights, self.columns.basis)
-
-    @cached_property
-    def _doubt(self) -> np.ndarray:
-        return self._combine(self.state.doubt, self.columns.doubt)
-
-    @cached_property
-    def _variance(self) -> np.ndarray:
-        shared = self._combine(self.state.scale**2, self.columns.loadings**2)
-        return shared + self._doubt**2 + self.columns.leftover
+        self.logged = sites.emulator.logged[sites.places.left]
+        self._reading = unlogged(draw.read(self.state, self.places, sites.point), self.logged)
 
     @property
     def plugged_in(self) -> np.ndarray:
         """The emulator's prediction, as if it had no error."""
-        return exp_where(self._centre, self.logged)
+        return self._reading.centre
 
     def realised(self, errors: np.ndarray, leftover: np.ndarray) -> np.ndarray:
         """The outputs, given the error processes (B, m, Q + 1) and standard normals (U,)."""
-        shift = self._combine(self.state.scale * errors[..., :-1], self.columns.loadings)
-        shift += errors[:, self.sites.point, -1] * self._doubt
-        shift += np.sqrt(self.columns.leftover) * leftover
-        return exp_where(self._centre + shift, self.logged)
+        return self._reading.realised(errors, leftover)
 
-    @cached_property
+    @property
     def mean(self) -> np.ndarray:
-        if not self.logged.any():
-            return self._centre
-        return exp_where(self._centre + self.logged * self._variance / 2, self.logged)
-
-    @cached_property
-    def _slope(self) -> np.ndarray:
-        """From the emulator's error to the output's."""
-        if not self.logged.any():
-            return np.ones((1, 1))
-        variance = np.where(self.logged, np.maximum(self._variance, 1e-300), 1.0)
-        return np.where(self.logged, self.mean * np.sqrt(np.expm1(variance) / variance), 1.0)
+        return self._reading.mean
 
     @property
     def variance(self) -> np.ndarray:
-        return self._variance * self._slope**2
+        return self._reading.variance
 
     @property
     def leftover(self) -> np.ndarray:
-        """The variance that no two sites share."""
-        return self.columns.leftover * self._slope**2
+        """The variance that no two sites share, (B, U) or (1, U)."""
+        found = self._reading.leftover
+        return found[:1] if (found == found[:1]).all() else found
 
-    @cached_property
+    @property
     def _factor(self) -> np.ndarray:
-        """(B, U, Q + 1), as in :meth:`Draw.factor`."""
-        shared = self.state.scale[:, self.sites.point] * self.columns.loadings
-        return np.concatenate([shared, self._doubt[..., None]], axis=2) * self._slope[..., None]
+        """(B, U, Q + 1), as in :meth:`ConditionedEmulator.factor`."""
+        return self._reading.factor
 
     def _blocks(self, other: "Response") -> list[tuple[slice, np.ndarray]]:
         pairs = zip(
@@ -145,6 +118,8 @@ class Response:
                 for block, between in self._blocks(self)
             ]
             return _side_by_side(parts), None
-        if self.columns.loadings.ndim == 2 and not (self.logged.any() or self.state.doubt.size):
-            return self.columns.loadings[None], self.state.scale[:, 0]
+        if isinstance(self._reading, Linear) and not self.state.imputation.size:
+            loadings = self._reading.columns.loadings
+            if loadings.ndim == 2:
+                return loadings[None], self.state.scale[:, 0]
         return self._factor, None

@@ -24,7 +24,7 @@ def hide_by_setting(emulator: Emulator, number: int) -> list[np.ndarray]:
 
 def unit_inputs(emulator: Emulator, x: np.ndarray) -> np.ndarray:
     """Inputs (..., d) scaled to the runs' range, as logarithms where the emulator takes those."""
-    logged = np.isin(emulator.runs.inputs, emulator.plan.log)
+    logged = np.isin(emulator.runs.inputs, emulator.log)
     lower, upper, x = (
         np.where(logged, np.log(np.maximum(own, 1e-300)), own) for own in (*emulator.bounds, x)
     )

@@ -1,134 +1,226 @@
-"""Align curves on their features, so that an emulator blends corners with corners.
+"""Align curves whose peak or front moves with the inputs.
 
-Neighbouring runs are matched by their square-root velocities, and the pairwise matches are
-reconciled by least squares.
+A GP would blend shifted peaks into a broad, low one. Instead each curve is written as
+
+    y(t) = base + height * shape((t - centre) / width)
+
+and the emulator's latent columns are the shape on a common axis, the centre, the log width and
+the log height. Their errors then move the predicted curve in the way that the true error does.
 """
 
-from dataclasses import replace
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
-from scipy.spatial.distance import cdist
+from scipy.interpolate import CubicSpline
 
-from emucal.errors import InputError
-from emucal.tables.data import Outputs, Runs
+from emucal.emulators.columns import Columns, Places
+from emucal.emulators.readings import State, at_sites, sd_of
 
-COORDINATE = "stage"
-MAX_RUNS = 3000
-NODES, STIFFNESS, SMOOTHING, SWEEPS = 273, 0.1, 2, 10
-# How many nodes one step of a match may advance along each of two curves.
-STEPS = np.array([(1, 1), (1, 2), (2, 1), (1, 3), (3, 1), (2, 3), (3, 2), (1, 5), (5, 1)])
+type Feature = Literal["peak", "front"]
+
+# The common axis is twice as fine as a typical curve's own, but at most this many times as long.
+OVERSAMPLING = 6
+# Lagrange's cubic through four even nodes: row k holds each node's coefficient of the k-th power.
+CUBIC = np.linalg.inv(np.vander(np.arange(-1.0, 3.0), increasing=True))
 
 
-def align(runs: Runs) -> Runs:
-    """Re-index complete curves on a common ``stage``, at which their features coincide.
+def _moments(t: np.ndarray, y: np.ndarray, feature: Feature) -> np.ndarray:
+    """(3, n): the centre, log width and log height of curves ``y`` (n, p) less their base.
 
-    The stage is the runs' mean coordinate. Each run's own coordinate becomes one more output.
+    A peak is found by its squared values, and a front by its squared slopes.
     """
-    outputs = runs.outputs
-    if outputs.coordinate is None or COORDINATE in outputs.names:
-        raise InputError(f"only curves can be aligned, and no output may be named {COORDINATE}")
-    labelled = outputs.label(runs.y, ("run",))
-    curves, grid = labelled.values, labelled[outputs.coordinate].values
-    if np.isnan(curves).any():
-        raise InputError("curves to align must be complete, and share one grid")
-    index = register(runs.x, curves[:, ~np.isin(outputs.names, outputs.passive)])
-    own = np.broadcast_to(grid, (len(runs), 1, len(grid)))
-    names = [*outputs.names, outputs.coordinate]
-    staged = Outputs(
-        np.repeat(names, len(grid)),
-        COORDINATE,
-        np.tile(grid, len(names)),
-        (*outputs.passive, outputs.coordinate),
-    )
-    y = resample(np.concatenate([curves, own], axis=1), index)
-    return replace(runs, outputs=staged, y=y.reshape(len(runs), -1))
+    slopes = CubicSpline(t, y, axis=1)(t, 1)
+    mass = (y if feature == "peak" else slopes) ** 2 * np.gradient(t)
+    total = mass.sum(axis=1)
+    centre = mass @ t / total
+    log_width = np.log((mass * (t - centre[:, None]) ** 2).sum(axis=1) / total) / 2
+    log_height = (np.log(total) + (-1 if feature == "peak" else 1) * log_width) / 2
+    return np.array([centre, log_width, log_height])
 
 
-def restore(aligned: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """Undo :func:`align`: curves (n, b + 1, p), the last being the coordinate, on ``grid``."""
-    nodes = np.arange(aligned.shape[2])
-    index = np.array([np.interp(grid, np.sort(own), nodes) for own in aligned[:, -1]])
-    return resample(aligned[:, :-1], index)
+class Alignment(NamedTuple):
+    """How ``F`` curves, which hold all ``p`` outputs, are aligned.
+
+    Each curve has ``size + 3`` latent columns: its shape, then its three moments.
+    """
+
+    feature: Feature
+    size: int
+    curve: np.ndarray  # (p,) the curve that each output belongs to
+    position: np.ndarray  # (p,)
+    base: np.ndarray  # (F,)
+    first: np.ndarray  # (F,) the start of the common axis
+    step: np.ndarray  # (F,) its spacing
+    floor: np.ndarray  # (p,) the variance that going to that axis and back adds
+
+    @classmethod
+    def of(
+        cls, y: np.ndarray, curve: np.ndarray, position: np.ndarray, feature: Feature
+    ) -> Alignment | None:
+        """For the runs ``y`` (n, p). ``None`` if some run has no such feature."""
+        found, sizes = [], []
+        for own in _curves(curve):
+            t, values = position[own], y[:, own]
+            # A peak rises from the level near which most values lie, and a dip falls from it.
+            ends = np.array([values.min(), values.max()])
+            base = ends[np.abs(ends - np.median(values)).argmin()]
+            with np.errstate(all="ignore"):
+                centre, log_width, _ = moments = _moments(t, values - base, feature)
+            if not np.isfinite(moments).all():
+                return None
+            first, last = (t[[0, -1], None] - centre) / np.exp(log_width)
+            wanted = (last.max() - first.min()) * np.exp(np.median(log_width)) / np.diff(t).min()
+            sizes.append(int(np.clip(2 * wanted, len(t), OVERSAMPLING * len(t))))
+            found.append([base, first.min(), last.max() - first.min()])
+        (bases, firsts, spans), size = np.transpose(found), max(sizes)
+        made = cls(feature, size, curve, position, bases, firsts, spans / (size - 1), 0 * position)
+        return made._replace(floor=((made.restore(made.forward(y)) - y) ** 2).mean(axis=0))
+
+    def forward(self, y: np.ndarray) -> np.ndarray:
+        """The latent columns (n, F (size + 3)) of runs. A curve is level beyond its ends."""
+        parts = []
+        for k, own in enumerate(_curves(self.curve)):
+            t, values = self.position[own], y[:, own] - self.base[k]
+            moments = _moments(t, values, self.feature)
+            axis = self.first[k] + self.step[k] * np.arange(self.size)
+            at = np.clip(moments[0, :, None] + np.exp(moments[1, :, None]) * axis, t[0], t[-1])
+            piece = np.clip(np.searchsorted(t, at) - 1, 0, len(t) - 2)
+            cubics = CubicSpline(t, values, axis=1).c[:, piece, np.arange(len(y))[:, None]]
+            shape = np.polyval(cubics, at - t[piece]) / np.exp(moments[2, :, None])
+            parts += [shape, moments.T]
+        return np.hstack(parts)
+
+    def restore(self, latent: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`forward`."""
+        return _Lookup(self, latent, None, None, np).value
+
+    def families(self) -> list[np.ndarray]:
+        """The latent columns of each shape, and of each moment."""
+        blocks = np.arange(len(self.base) * (self.size + 3)).reshape(len(self.base), -1)
+        return [own for block in blocks for own in np.split(block, self.size + np.arange(3))]
+
+    def scales(self, y: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """The change in each latent column that moves the outputs by one of their ``scales``."""
+        found = _Lookup(self, self.forward(y), None, None, np)
+        parts = []
+        for own in _curves(self.curve):
+            size = scales[own].max()
+            # One point of the shape moves as many of the curve's points as it spans.
+            spanned = own.sum() / np.ptp(found.index[:, own], axis=1, keepdims=True)
+            shape = np.sqrt((found.height[:, own] ** 2 * spanned).mean())
+            moments = np.sqrt((found.by_moment[:, own] ** 2).sum(axis=1).mean(axis=0))
+            parts += [np.full(self.size, size / shape), size / moments]
+        return np.concatenate(parts)
 
 
-def resample(curves: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """Curves (n, b, p) at each run's fractional indices (n, m), giving (n, b, m)."""
-    left = np.clip(index.astype(int), 0, curves.shape[2] - 2)[:, None]
-    low, high = (np.take_along_axis(curves, left + k, axis=2) for k in (0, 1))
-    return low + (index[:, None] - left) * (high - low)
+def _curves(curve: np.ndarray) -> list[np.ndarray]:
+    return [curve == k for k in range(curve.max() + 1)]
 
 
-def register(x: np.ndarray, curves: np.ndarray) -> np.ndarray:
-    """(n, p): where each aligned point lies in each run's curves (n, b, p), as an index."""
-    n, _, p = curves.shape
-    if not 2 <= n <= MAX_RUNS or p <= STEPS.max():
-        raise InputError(
-            f"aligning needs 2 to {MAX_RUNS} runs of over {STEPS.max()} points, got {n} of {p}"
+class _Lookup:
+    """Curves at some places, from their latent columns (..., m, P). See ``read`` for ``point``."""
+
+    def __init__(
+        self, alignment: Alignment, latent: Any, places: Places | None, point: Any, xp: Any
+    ) -> None:
+        self._xp, self._point, size = xp, point, alignment.size
+        curve, t, self.floor = alignment.curve, alignment.position, alignment.floor
+        if places is not None:
+            curve, self.floor = (xp.take(part, places.left) for part in (curve, self.floor))
+            t = places.take(t[:, None], xp)[..., 0]
+        self.start = curve * (size + 3)
+        base, first, step = (xp.take(part, curve) for part in alignment[4:7])
+        centre, log_width, log_height = (self.pick(latent, self.start + size + k) for k in range(3))
+        width, self.height = xp.exp(log_width), xp.exp(log_height)
+        stage = (t - centre) / width
+        self.index = xp.clip((stage - first) / step, 0, size - 1)
+        left = xp.clip(xp.floor(self.index), 1, size - 3).astype("int64")
+        nodes = xp.stack([self.pick(latent, self.start + left + k) for k in range(-1, 3)], axis=-1)
+        cubic, s = nodes @ CUBIC.T * self.height[..., None], self.index - left
+        rise = cubic[..., 0] + s * (cubic[..., 1] + s * (cubic[..., 2] + s * cubic[..., 3]))
+        slope = (cubic[..., 1] + s * (2 * cubic[..., 2] + 3 * s * cubic[..., 3])) / step
+        slope = slope * ((self.index > 0) & (self.index < size - 1))
+        self.value = base + rise
+        self._by_moment = -slope / width, -slope * stage, rise
+
+    @cached_property
+    def by_moment(self) -> Any:
+        """(..., U, 3): the values' derivatives in their curve's moments."""
+        return self._xp.stack(self._by_moment, axis=-1)
+
+    def pick(self, latent: Any, column: Any) -> Any:
+        """For each value, its own ``column`` of ``latent``, at its own input."""
+        if self._point is not None:
+            column = column + self._point * latent.shape[-1]
+            latent = latent.reshape((*latent.shape[:-2], latent.shape[-2] * latent.shape[-1]))
+        column = column[(None,) * (latent.ndim - column.ndim)]
+        return self._xp.take_along_axis(latent, column, axis=-1)
+
+
+class Aligned:
+    """A :class:`Reading` of aligned curves. Their error is taken to first order."""
+
+    def __init__(
+        self,
+        alignment: Alignment,
+        columns: Columns,
+        state: State,
+        places: Places | None,
+        point: Any,
+        xp: Any,
+    ) -> None:
+        self._alignment, self._columns, self._state = alignment, columns, state
+        self._point, self._xp = point, xp
+        latent = columns.offset + state.weights @ columns.basis.T
+        self._found = _Lookup(alignment, latent, places, point, xp)
+        self.centre = self.mean = self._found.value
+
+    def _along_shape(self, table: Any) -> Any:
+        """(..., U, r): rows of ``table`` (P, r) at each value's place on its shape."""
+        xp, found = self._xp, self._found
+        left = xp.minimum(xp.floor(found.index), self._alignment.size - 2).astype("int64")
+        low, high = (xp.take(table, found.start + left + k, axis=0) for k in (0, 1))
+        return low + (found.index - left)[..., None] * (high - low)
+
+    def _at_moments(self, table: Any) -> Any:
+        """(..., U, 3, r): the rows of ``table`` (P, r) for each value's moments."""
+        rows = self._found.start[..., None] + self._alignment.size + np.arange(3)
+        return self._xp.take(table, rows, axis=0)
+
+    @cached_property
+    def _shared(self) -> Any:
+        loadings, found = self._columns.loadings, self._found
+        moved, moments = (
+            found.height[..., None] * self._along_shape(loadings),
+            self._at_moments(loadings),
         )
-    nodes = np.linspace(0, p - 1, min(NODES, p))
-    index = np.tile(nodes, (n, 1))
-    shapes = resample(_whiten(curves), index).mT
-    i, j = _neighbours(x)
-    batches = np.array_split(np.arange(len(i)), -(-len(i) // 128))
-    maps = np.vstack([_match(shapes[i[k]], shapes[j[k]]) for k in batches]) * nodes[1]
-    incidence = np.eye(n)[j] - np.eye(n)[i]
-    solve = np.linalg.pinv(incidence.T @ incidence, hermitian=True, rcond=1e-10) @ incidence.T
-    for _ in range(SWEEPS):
-        misfit = [
-            np.interp(index[a], nodes, g) - index[b] + index[a] - np.interp(index[b], g, nodes)
-            for a, b, g in zip(i, j, maps, strict=True)
-        ]
-        index = np.sort(np.clip(index + solve @ np.array(misfit) / 4, 0, p - 1), axis=1)
-    mean = index.mean(axis=0)
-    index = np.array([np.interp(nodes, mean, own) for own in index])
-    index = nodes + gaussian_filter1d(index - nodes, SMOOTHING, axis=1, mode="constant")
-    index[:, [0, -1]] = 0, p - 1
-    index = np.sort(np.clip(index, 0, p - 1), axis=1)
-    return np.array([np.interp(np.arange(p), nodes, own) for own in index])
+        for k in range(3):
+            moved += found.by_moment[..., k, None] * moments[..., k, :]
+        return moved * at_sites(self._state.scale, self._point)
 
+    @cached_property
+    def factor(self) -> Any:
+        # Only complete runs are aligned, so imputation adds nothing.
+        nothing = self._xp.zeros_like(self.centre)[..., None]
+        return self._xp.concatenate([self._shared, nothing], axis=-1)
 
-def _whiten(curves: np.ndarray) -> np.ndarray:
-    """Even out the directions of travel, so that a colour counts as much as a magnitude."""
-    steps = np.diff(curves).mT.reshape(-1, curves.shape[1])
-    if not steps.any():
-        raise InputError("these curves are flat, so they have no features to align")
-    lengths = np.linalg.norm(steps, axis=1, keepdims=True)
-    power, axes = np.linalg.eigh((steps / np.where(lengths > 0, lengths, 1)).T @ steps)
-    shapes = (curves.mT @ (axes / np.sqrt(power / power[-1] + 0.01))).mT
-    return shapes / np.linalg.norm(np.diff(shapes), axis=1).sum(axis=1).mean()
+    @cached_property
+    def leftover(self) -> Any:
+        found, leftover = self._found, self._columns.leftover[:, None]
+        variance = found.height**2 * self._along_shape(leftover)[..., 0]
+        variance += (found.by_moment**2 * self._at_moments(leftover)[..., 0]).sum(axis=-1)
+        return variance * at_sites(self._state.rest[..., None], self._point)[..., 0] + found.floor
 
+    @cached_property
+    def variance(self) -> Any:
+        return (self._shared**2).sum(axis=-1) + self.leftover
 
-def _neighbours(x: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Pairs of runs that no third is nearer to both of. They link a grid along every axis."""
-    span = np.ptp(x, axis=0)
-    u = x / np.where(span > 0, span, 1)
-    distance = cdist(u, u).astype("f4")
-    detour = np.array([np.maximum(row, distance).min(axis=1) for row in distance])
-    return np.nonzero(np.triu(distance <= detour * 1.0001, 1))
-
-
-def _velocity(curves: np.ndarray, span: int) -> np.ndarray:
-    chord = curves[:, span:] - curves[:, :-span]
-    return (chord / np.sqrt(np.linalg.norm(chord, axis=2, keepdims=True) + 1e-12)).astype("f4")
-
-
-def _match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For pairs of curves (n, m, b), each point's index in ``second``, by dynamic programming."""
-    n, m, _ = first.shape
-    left = {span: _velocity(first, span) for span in np.unique(STEPS)}
-    right = {span: _velocity(second, span).mT.copy() for span in left}
-    best, came = np.full((m, n, m), -np.inf, "f4"), np.zeros((m, n, m), "i1")
-    best[0, :, 0] = 0
-    for i in range(1, m):
-        for k, (a, b) in enumerate(STEPS.tolist()):
-            if a <= i:
-                gain = (left[a][:, i - a, None] @ right[b])[:, 0]
-                gain += best[i - a, :, :-b] + STIFFNESS / m * (a * b) ** 0.5
-                np.copyto(came[i, :, b:], k, where=gain > best[i, :, b:])
-                np.maximum(best[i, :, b:], gain, out=best[i, :, b:])
-    path = [np.full((n, 2), m - 1)]
-    while path[-1].any():
-        i, j = path[-1].T
-        path.append(np.maximum(path[-1] - STEPS[came[i, np.arange(n), j]], 0))
-    return np.array([np.interp(np.arange(m), *own.T) for own in np.stack(path[::-1], axis=1)])
+    def realised(self, errors: Any, normals: Any) -> Any:
+        shared = at_sites(errors[..., :-1], self._point)
+        moved = (
+            np.vecdot(self._shared, shared) if self._xp is np else (self._shared * shared).sum(-1)
+        )
+        return self.centre + moved + sd_of(self.leftover, self._xp) * normals

@@ -1,134 +1,192 @@
 """Run Step A's parts in order, and lay out what they found as inference data."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from emucal.emulators.basis import reduce_outputs
-from emucal.emulators.emulator import Emulator
-from emucal.emulators.many_runs import approximate, rescale
+from emucal.emulators.basis import MAX_COMPONENTS, Reduction, reduce_columns
+from emucal.emulators.emulator import member_group
+from emucal.emulators.form import FIT_RUNS, Form, Training, Values
+from emucal.emulators.latent import Latent, find_series
+from emucal.emulators.many_runs import approximate
 from emucal.emulators.missing import fill_missing
-from emucal.emulators.plan import FIT_RUNS, Form, Plan, Values
-from emucal.emulators.posterior import ProcessDraws, sample_process
+from emucal.emulators.plan import Plan
+from emucal.emulators.posterior import ProcessDraws, from_modes, sample_process
 from emucal.emulators.scaling import Scaling
-from emucal.emulators.selection import best_form, choose
-from emucal.emulators.specs import DeepGP, Model, Sampler, weight_model
-from emucal.emulators.trials import SEARCH_RUNS, try_form
-from emucal.emulators.warp_error import hold_if_safe
+from emucal.emulators.selection.members import Choice, Chosen, choose
+from emucal.emulators.selection.score import rescaled
+from emucal.emulators.selection.search import Search
+from emucal.emulators.specs import Model, Sampler, weight_model
 from emucal.findings import Finding
 from emucal.gp.threads import threads_for
 from emucal.progress import progress
-from emucal.sampling.convergence import judge_chains
 from emucal.storage import new_result
 from emucal.tables.data import Runs
 
-# Missing outputs are filled in by a stationary GP.
-STATIONARY = {"mean": "constant", "warp": False, "uneven_noise": False}
+# Each member but the leading one keeps this many draws, which is more than it is ever asked for.
+MINOR = Sampler(method="laplace", draws=32, chains=1)
+# The log likelihood is kept by default while runs^3 x draws x GPs stays below this: a few seconds.
+POINTWISE_COST = 3e10
 
 
 def choose_and_fit(
     runs: Runs,
     model: Model,
-    scaling: Scaling,
     log: tuple[str, ...],
-    sampler: Sampler,
-    seed: int,
-    progressbar: bool,
-) -> xr.DataTree:
-    spec, u = weight_model(model), scaling.inputs(runs.x)
-
-    def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
-        trial = best_form(spec.but(scale=True, **STATIONARY), u, weights, [])
-        return approximate(trial.form, trial.values, spec.neighbours, len(runs), 1), trial.values
-
-    with threadpool_limits(1), progress("Choosing the emulator", None, progressbar):
-        filled = fill_missing(u, scaling.outputs(runs.y), runs.outputs, filler)
-        settings = {"noisy": spec.noisy, "scale": spec.scale, "log": log}
-        plan, starts, candidates = choose(model, settings, u, filled[0], runs.outputs)
-    chosen = not isinstance(spec, DeepGP) and spec.kernel is None
-    hold = [chosen and form.layer is not None for form in plan.forms]
-    record = {"model": model.model_dump(), "candidates": candidates}
-    return _fit_plan(runs, plan, filled, starts, sampler, seed, progressbar, record, hold=hold)
-
-
-def refit(emulator: Emulator, runs: Runs, *, seed: int) -> Emulator:
-    """The same plan on other runs: the basis, hyperparameters and warps are found again."""
-    plan = emulator.plan
-    scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
-
-    def filler(u: np.ndarray, weights: np.ndarray) -> tuple[Form, Values]:
-        trial = try_form(plan.forms[-1].but(layer=None, uneven=False, mean="constant"), u, weights)
-        return trial.form, trial.values
-
-    with threadpool_limits(1):
-        filled = fill_missing(scaling.inputs(runs.x), scaling.outputs(runs.y), runs.outputs, filler)
-    sampler = Sampler(method="laplace", draws=32, chains=1)
-    if any(form.deep for form in plan.forms) and len(runs) <= SEARCH_RUNS:
-        # Normal draws of a deep layer stray from the warps that fit.
-        sampler = Sampler(method="nuts", draws=32, tune=60, chains=1)
-    starts = [None] * len(plan.forms)
-    hold = [form.held is not None for form in plan.forms]
-    return Emulator(_fit_plan(runs, plan, filled, starts, sampler, seed, False, {}, hold=hold))
-
-
-def _fit_plan(
-    runs: Runs,
-    plan: Plan,
-    filled: tuple[np.ndarray, np.ndarray],
-    starts: Sequence[Values | None],
     asked: Sampler,
     seed: int,
+    pointwise: bool | None,
     progressbar: bool,
-    record: dict[str, Any],
-    *,
-    hold: Sequence[bool],
 ) -> xr.DataTree:
-    scaling = Scaling.of(runs, scale=plan.scale, log=plan.log)
-    reduction = reduce_outputs(plan, *filled, runs.outputs)
-    groups, u = plan.groups(len(reduction.basis)), scaling.inputs(runs.x)
-    weights = [reduction.weights[:, group] for group in groups]
-    forms, starts = [form.over(u) for form in plan.forms[: len(groups)]], list(starts)
-    with threads_for(len(runs)):
-        for k, form in enumerate(forms):
-            if hold[k]:
-                forms[k], starts[k] = hold_if_safe(form, u, weights[k], starts[k])
-        sampler = asked.resolve(
-            min(len(runs), FIT_RUNS), len(forms), flexible=any(form.flexible for form in forms)
-        )
-        rngs = np.random.default_rng(seed).spawn(len(forms))
-        with progress("Step A", sampler.steps(len(forms)), progressbar) as advance:
-            sampled = [
-                sample_process(form, u, weights[k], starts[k], sampler, rngs[k], advance)
-                for k, form in enumerate(forms)
-            ]
-        forms = [rescale(form, sampled[k].typical, u, weights[k]) for k, form in enumerate(forms)]
-    plan = plan.but(forms=(*forms, *plan.forms[len(forms) :]))
-    parts = {
-        "posterior": _stack([part.values for part in sampled], scaling.names),
-        "runs": runs.to_dataset(),
-        "reduction": reduction.to_dataset(),
-    }
-    if sampled[0].statistics:
-        parts["sample_stats"] = _stack([part.statistics for part in sampled], scaling.names)
+    spec = weight_model(model)
+    scaling = Scaling.of(runs, scale=spec.scale, log=log)
+    u, y, sd = scaling.inputs(runs.x), scaling.outputs(runs.y), scaling.output_sd(runs)
+
+    def filler(data: Training) -> tuple[Form, Values]:
+        stationary = spec.but(mean="constant", scale=True)
+        peak = Search(stationary, data, np.eye(data.weights.shape[1], MAX_COMPONENTS)).plain.peaks[
+            0
+        ]
+        return approximate(peak.form, peak.values, spec.neighbours, len(runs), 1), peak.values
+
+    candidates: list[Any] = []
+    with threadpool_limits(1), progress("Choosing the emulator", None, progressbar):
+        filled = fill_missing(u, y, runs.outputs, filler)
+        series = find_series(runs.outputs, filled[0]) if spec.averaged else ()
+        plan = Plan(parts=(), noisy=spec.noisy, scale=spec.scale, log=log, series=series)
+        latent = Latent.of(filled, sd, runs.outputs, series)
+        chosen = choose(model, plan, latent, u, runs.outputs, candidates)
+    forms, fitted = chosen[0].plan.forms, min(len(runs), FIT_RUNS)
+    kernels = sum(1 + form.additive * u.shape[1] / 2 for form in forms)
+    flexible = any(form.flexible for form in forms)
+    sampler = asked.resolve(fitted, kernels, flexible=flexible, averaged=spec.averaged)
+    if pointwise is None:
+        pointwise = fitted**3 * sampler.chains * (sampler.draws or 1) * len(forms) < POINTWISE_COST
+    pointwise &= len(runs) <= FIT_RUNS and not forms[0].approximation
+    groups, listed, rng = {"runs": runs.to_dataset()}, [], np.random.default_rng(seed)
+    done: dict[int, tuple[list[Form], list[ProcessDraws]]] = {}
+    with (
+        threads_for(len(runs)),
+        progress("Step A", sampler.steps(len(forms)), progressbar) as advance,
+    ):
+        for k, member in enumerate(chosen):
+            latent = Latent.of(filled, sd, runs.outputs, series, *member.plan.maps())
+            reduction = reduce_columns(member.plan, latent, u)
+            how = (MINOR, False) if k else (sampler, pointwise)
+            plan, sampled = _sample_member(member, reduction, u, *how, done, rng, advance)
+            own = {"reduction": reduction.to_dataset()}
+            if k:
+                sampled = [_thinned(part) for part in sampled]
+            else:
+                finding = _judge(plan, sampled, asked, len(runs))
+                own |= _diagnostics(plan, sampled, reduction, latent, scaling, y)
+            own["posterior"] = stack([part.values for part in sampled], scaling.names)
+            groups |= {f"{member_group(k)}/{name}".removeprefix("./"): v for name, v in own.items()}
+            listed.append(
+                {
+                    "kind": "GPMember",
+                    "share": member.share,
+                    "from_folds": bool(member.choices[0].folds),
+                    "plan": plan.model_dump(),
+                    "representative": [part.representative for part in sampled],
+                }
+            )
     return new_result(
         "emulator",
-        parts,
-        **record,
-        plan=plan.model_dump(),
+        groups,
+        model=model.model_dump(),
+        candidates=candidates,
+        members=listed,
         sampler=sampler.model_dump(),
         seed=seed,
-        representative=[part.representative for part in sampled],
-        findings=[_judge(plan, sampled, asked, len(runs))],
+        findings=[finding],
     )
 
 
-def _stack(parts: list[dict[str, np.ndarray]], inputs: tuple[str, ...]) -> xr.Dataset:
+def _sample_member(
+    member: Chosen,
+    reduction: Reduction,
+    u: np.ndarray,
+    sampler: Sampler,
+    pointwise: bool,
+    done: dict[int, tuple[list[Form], list[ProcessDraws]]],
+    rng: np.random.Generator,
+    advance: Any,
+) -> tuple[Plan, list[ProcessDraws]]:
+    """Members may share their choice for some part. It is sampled once, and kept in ``done``."""
+
+    def sample(choice: Choice, first: int) -> tuple[list[Form], list[ProcessDraws]]:
+        forms, sampled = [], []
+        for k, form in enumerate(choice.part.forms):
+            data, own = reduction.training(u, first + k), rng.spawn(1)[0]
+            if choice.folds:
+                found = from_modes(form, data, [fold[k] for fold in choice.folds], own)
+            else:
+                start = choice.starts[k]
+                found = sample_process(
+                    form, data, start, sampler, own, advance, pointwise=pointwise
+                )
+            # A variance that was learned from some runs need not suit the distances between all.
+            many = len(u) > FIT_RUNS and "precision" not in form.priors
+            forms.append(rescaled(form, found.typical, data) if many else form)
+            sampled.append(found)
+        return forms, sampled
+
+    forms: list[Form] = []
+    sampled: list[ProcessDraws] = []
+    for choice in member.choices:
+        if id(choice) not in done:
+            done[id(choice)] = sample(choice, len(forms))
+        forms += done[id(choice)][0]
+        sampled += done[id(choice)][1]
+    return member.plan.with_forms(forms), sampled
+
+
+def _thinned(part: ProcessDraws) -> ProcessDraws:
+    """One chain of ``MINOR.draws``, evenly spread over the draws that there are."""
+    flat = {name: np.concatenate(own) for name, own in part.values.items()}
+    count = MINOR.draws or 1
+    rows = np.arange(count) * len(flat["beta"]) // count
+    return ProcessDraws({name: own[None, rows] for name, own in flat.items()})
+
+
+def _diagnostics(
+    plan: Plan,
+    sampled: list[ProcessDraws],
+    reduction: Reduction,
+    latent: Latent,
+    scaling: Scaling,
+    y: np.ndarray,
+) -> dict[str, xr.Dataset]:
+    """The leading member's ``sample_stats`` and ``log_likelihood``, where it has them."""
+    found = {}
+    if sampled[0].statistics:
+        found["sample_stats"] = stack([part.statistics for part in sampled], scaling.names)
+    densities = [part.log_likelihood for part in sampled if part.log_likelihood is not None]
+    if not densities:
+        return found
+    # The Jacobian takes the density from standardised weights to the outputs' own units, so that
+    # models with other warps or scales can be compared.
+    total, warp = np.sum(densities, axis=0), plan.maps()[0]
+    for k, form in enumerate(plan.forms):
+        rows = reduction.basis[reduction.process == k]
+        total -= form.functions(rows.T) * np.log(np.linalg.norm(rows, axis=1)).mean()
+    if not plan.alignment:
+        alone = [part.columns for part in plan.parts if part.basis == "outputs"]
+        slopes = np.log(warp.slope(latent.y)) if warp else 0 * latent.y
+        slopes += np.nan_to_num(y) * scaling.log_outputs
+        total -= sum(slopes[:, list(columns)].sum(axis=1) for columns in alone if columns)
+    coords = dict(zip(("chain", "draw", "run"), map(np.arange, total.shape), strict=True))
+    found["log_likelihood"] = xr.Dataset({"runs": (tuple(coords), total)}, coords)
+    return found
+
+
+def stack(parts: list[dict[str, np.ndarray]], inputs: tuple[str, ...]) -> xr.Dataset:
     """Label arrays (chain, draw, ...), with a ``component`` axis if there are several GPs.
 
-    A GP without some other's warp has zeros for it, which is no warp.
+    A GP without some other's warp or nugget has zeros for it, which is none.
     """
     stacked = xr.Dataset()
     for name, like in {name: own for part in parts for name, own in part.items()}.items():
@@ -142,12 +200,14 @@ def _stack(parts: list[dict[str, np.ndarray]], inputs: tuple[str, ...]) -> xr.Da
 
 def _judge(plan: Plan, sampled: list[ProcessDraws], asked: Sampler, runs: int) -> Finding:
     if not sampled[0].statistics:
-        why = "" if asked.method else ", as NUTS would have taken over a minute"
+        why = "" if asked.method else ", as NUTS would have taken too long"
         if blocks := plan.forms[0].approximation:
             why += f"; the GP is approximated in blocks of {blocks.neighbours} neighbours"
         elif runs > FIT_RUNS:
             why += f"; hyperparameters come from {FIT_RUNS} of the {runs} runs"
         return Finding("converged", f"Step A used the Laplace approximation at the mode{why}.")
+    from emucal.sampling.convergence import judge_chains
+
     fixed = {name for name, prior in plan.forms[0].priors.items() if prior.family == "Fixed"}
     quantities: dict[str, np.ndarray] = {}
     for k, part in enumerate(sampled):

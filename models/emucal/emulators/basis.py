@@ -1,40 +1,26 @@
-"""Outputs as ``offset + weights @ basis``, and the error of keeping only some weights."""
+"""Latent columns as ``offset + weights @ basis``, and the error of keeping only some weights."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from itertools import pairwise
 
 import numpy as np
 import xarray as xr
 
-from emucal.emulators.plan import Form, Plan
+from emucal.emulators.form import Training
+from emucal.emulators.latent import Latent, standardise
+from emucal.emulators.plan import Part, Plan
 from emucal.errors import InputError
 from emucal.folds import folds
-from emucal.tables.data import Outputs
 
 FOLDS = 10
 MAX_COMPONENTS = 256
 # Truncation error keeps this many correlated directions; the rest is independent by column.
 ERROR_RANK = 20
-DOUBT_RANK = 48
+IMPUTATION_RANK = 48
 # K keeps the held-out RMSE within this factor of its least, and if it can, what it drops within
 # this share of that RMSE: differences between outputs, such as colours, live in late components.
 TOLERANCE, NEGLIGIBLE = 1.01, 0.03
-# A passive output counts as if it varied this many times less.
-PASSIVE = 30.0
-
-
-def column_scales(y: np.ndarray, outputs: Outputs) -> np.ndarray:
-    """Each output's spread between runs, pooled along its curve; zero where it never varies."""
-    size = np.nanmax(np.abs(y), axis=0)
-    varies = np.nanmax(y, axis=0) - np.nanmin(y, axis=0) > 1e-14 * size
-    variance = np.nanvar(y, axis=0) * varies
-    for columns in outputs.columns.values():
-        variance[columns] = variance[columns].mean()
-    return np.sqrt(variance) * varies * np.where(np.isin(outputs.name, outputs.passive), PASSIVE, 1)
-
-
-def standardise(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    return values / np.where(scales > 0, scales, np.inf)
 
 
 def principal(matrix: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
@@ -52,10 +38,11 @@ def _held_out(scores: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.n
         yield held, centre, principal(others - centre, MAX_COMPONENTS)[1]
 
 
-def choose_components(scores: np.ndarray, errors: np.ndarray) -> int:
+def choose_components(scores: np.ndarray, errors: np.ndarray, *, nugget: bool) -> int:
     """The fewest components that predict about as well as any number, with a held-out basis.
 
-    ``errors`` (n, r) are the leave-one-out errors of predicting all of ``scores``.
+    ``errors`` (n, r) are the leave-one-out errors of predicting all of ``scores``. Where the
+    runs scatter around their GP (``nugget``), components that it cannot predict are pure noise.
     """
     loss = np.zeros(scores.shape[1])
     for rows, centre, axes in _held_out(scores):
@@ -67,7 +54,11 @@ def choose_components(scores: np.ndarray, errors: np.ndarray) -> int:
         loss += outside
     good = np.flatnonzero(loss <= TOLERANCE**2 * loss.min())
     enough = good[_dropped(scores)[good] <= NEGLIGIBLE**2 * loss.min()]
-    return int(enough[0] if len(enough) else good[-1]) + 1
+    fewest, most = int(good[0]) + 1, int(enough[0] if len(enough) else good[-1]) + 1
+    unexplained = (errors**2).sum(axis=0) / (scores**2).sum(axis=0)
+    if nugget and most > fewest and np.median(unexplained[fewest:most]) > 1 - len(scores) ** -0.5:
+        return fewest
+    return most
 
 
 def _dropped(scores: np.ndarray) -> np.ndarray:
@@ -87,25 +78,29 @@ def _truncate(centred: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, 
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """The part of an emulator that does not depend on hyperparameters, in the outputs' units."""
+    """The part of an emulator that does not depend on hyperparameters, in the columns' units."""
 
-    offset: np.ndarray  # (p,)
-    basis: np.ndarray  # (K, p)
+    offset: np.ndarray  # (P,)
+    basis: np.ndarray  # (K, P)
     weights: np.ndarray  # (n, K)
-    truncation: np.ndarray  # (r, p) factor of the truncation error's covariance
-    leftover: np.ndarray  # (p,) the variance that the factor leaves
-    doubt_weights: np.ndarray  # (n, G); times the next, the sd of each filled-in output
-    doubt_basis: np.ndarray  # (G, p)
+    weight_variances: np.ndarray  # (n, K) from the noise that the runs stated; else zero
+    process: np.ndarray  # (K,) the GP that models each weight
+    truncation: np.ndarray  # (r, P) factor of the truncation error's covariance
+    leftover: np.ndarray  # (P,) the variance that the factor leaves
+    imputation_weights: np.ndarray  # (n, G); times the next, the sd of each imputed output
+    imputation_basis: np.ndarray  # (G, P)
 
     def to_dataset(self) -> xr.Dataset:
         dims = [
             ("column",),
             ("weight", "column"),
             ("run", "weight"),
+            ("run", "weight"),
+            ("weight",),
             ("truncation_axis", "column"),
             ("column",),
-            ("run", "doubt_axis"),
-            ("doubt_axis", "column"),
+            ("run", "imputation_axis"),
+            ("imputation_axis", "column"),
         ]
         pairs = zip(fields(self), dims, strict=True)
         return xr.Dataset({field.name: (dim, getattr(self, field.name)) for field, dim in pairs})
@@ -114,48 +109,73 @@ class Reduction:
     def from_dataset(cls, stored: xr.Dataset) -> "Reduction":
         return cls(*(stored[field.name].values for field in fields(cls)))
 
+    def training(self, u: np.ndarray, process: int) -> Training:
+        """What one GP is fitted to. Fewer runs than it was planned for may leave it no weights."""
+        own = self.process == process
+        variances = self.weight_variances[:, own]
+        return Training(u, self.weights[:, own], variances if variances.any() else None)
 
-def reduce_outputs(plan: Plan, y: np.ndarray, doubt: np.ndarray, outputs: Outputs) -> Reduction:
-    """``y`` (n, p) is complete; ``doubt`` is the sd of each entry that had to be filled in."""
-    offset, scales = y.mean(axis=0), column_scales(y, outputs)
-    if not scales.any():
-        raise InputError("no output varies between the runs, so there is nothing to emulate")
-    lost = np.zeros_like(y)
-    if plan.basis == "outputs":
-        if plan.forms[0].mean == "zero":
-            offset = np.where(scales > 0, 0.0, offset)
-        varying = np.flatnonzero(scales)
-        weights, basis = (y - offset)[:, varying], np.equal.outer(varying, range(len(scales))) * 1.0
+
+def columns_of(part: Part, latent: Latent) -> np.ndarray:
+    return np.arange(len(latent.scales)) if part.columns is None else np.array(part.columns)
+
+
+def _reduce_part(part: Part, latent: Latent, u: np.ndarray) -> list[np.ndarray]:
+    """The first seven fields of a :class:`Reduction`, with zeros in other parts' columns."""
+    (runs, width), columns, scales = latent.y.shape, columns_of(part, latent), latent.scales
+    offset, lost, pieces = np.zeros(width), np.zeros((runs, width)), []
+    offset[columns] = latent.y[:, columns].mean(axis=0)
+    varying = columns[scales[columns] > 0]
+    if part.basis == "outputs":
+        if part.forms[0].mean == "zero":
+            offset[varying] = 0.0
+        rows = np.equal.outer(varying, range(width)) * 1.0
+        sd = np.zeros((runs, width)) if latent.sd is None else latent.sd
+        pieces.append(((latent.y - offset)[:, varying], rows, sd[:, varying] ** 2))
     else:
-        blocks = [np.arange(len(scales))]
-        if plan.basis == "by_output":
-            blocks = [columns for columns in outputs.columns.values() if scales[columns].any()]
-        centred, parts = standardise(y - offset, scales), []
-        for columns in blocks:
-            count = -(-plan.components // len(blocks))
-            scores, axes, lost[:, columns] = _truncate(centred[:, columns], count)
-            rows = np.zeros((len(axes), len(scales)))
-            rows[:, columns] = axes * scales[columns]
-            parts.append((scores, rows))
-        weights, basis = np.hstack([p[0] for p in parts]), np.vstack([p[1] for p in parts])
-    for form, group in zip(plan.forms, plan.groups(len(basis)), strict=False):
-        size = weight_scale(form, weights[:, group])
-        weights[:, group], basis[group] = weights[:, group] / size, basis[group] * size
+        blocks = [own for own in latent.families if scales[own].any()]
+        blocks = blocks if part.basis == "by_output" else [columns]
+        for own in blocks:
+            count = -(-part.components // len(blocks))
+            scores, axes, lost[:, own] = _truncate(latent.centred(own), count)
+            rows, variances = np.zeros((len(axes), width)), latent.variances(own, axes)
+            rows[:, own] = axes * scales[own]
+            pieces.append((scores, rows, 0 * scores if variances is None else variances))
+    weights, variances = (np.hstack([piece[k] for piece in pieces]) for k in (0, 2))
+    basis, process = np.vstack([piece[1] for piece in pieces]), np.zeros(weights.shape[1], int)
+    for k, group in enumerate(slice(*pair) for pair in pairwise([*part.starts, None])):
+        if weights[:, group].size:
+            size, process[group] = Training(u, weights[:, group]).size(part.forms[k]), k
+            weights[:, group] /= size
+            variances[:, group] /= size**2
+            basis[group] *= size
     lost[np.abs(lost) < 1e-10] = 0.0
-    scores, axes = principal(lost, min(ERROR_RANK, max(len(y) // 3, 1)))
+    scores, axes = principal(lost, min(ERROR_RANK, max(runs // 3, 1)))
     truncation = np.sqrt((scores**2).mean(axis=0))[:, None] * axes * scales
     leftover = ((lost - scores @ axes) ** 2).mean(axis=0) * scales**2
-    if plan.basis == "joint" and len(basis) >= len(y) - 1:
+    if part.basis == "joint" and len(basis) >= runs - 1:
         # A complete basis holds each run's own direction, so the weights' error already counts
         # what a held-out run loses. Only the diffuse part points outside the runs' span.
         truncation = truncation[:0]
-    doubt_weights, doubt_axes = principal(standardise(doubt, scales), DOUBT_RANK)
-    return Reduction(
-        offset, basis, weights, truncation, leftover, doubt_weights, doubt_axes * scales
+    return [offset, basis, weights, variances, process, truncation, leftover]
+
+
+def reduce_columns(plan: Plan, latent: Latent, u: np.ndarray) -> Reduction:
+    if not latent.scales.any():
+        raise InputError("no output varies between the runs, so there is nothing to emulate")
+    offset, basis, weights, variances, process, truncation, leftover = zip(
+        *(_reduce_part(part, latent, u) for part in plan.parts), strict=True
     )
-
-
-def weight_scale(form: Form, weights: np.ndarray) -> float:
-    """The one divisor that gives a group of weights unit variance for each function they hold."""
-    variance = (weights**2).sum() / len(weights) / form.functions(weights)
-    return float(np.sqrt(variance)) if form.scaled else 1.0
+    before = np.cumsum([0, *(len(part.forms) for part in plan.parts)])
+    imputed, axes = principal(standardise(latent.imputation_sd, latent.scales), IMPUTATION_RANK)
+    return Reduction(
+        np.where(latent.scales > 0, np.sum(offset, axis=0), latent.y.mean(axis=0)),
+        np.vstack(basis),
+        np.hstack(weights),
+        np.hstack(variances),
+        np.concatenate([own + first for own, first in zip(process, before, strict=False)]),
+        np.vstack(truncation),
+        np.sum(leftover, axis=0),
+        imputed,
+        axes * latent.scales,
+    )

@@ -1,7 +1,7 @@
 """An emulator's outputs as linear maps, at its own columns or between them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,10 @@ class Places(NamedTuple):
     left: np.ndarray  # (...) the column at or before the place
     between: np.ndarray  # (...) zero on a grid point, and one midway
 
-    def take(self, table: np.ndarray) -> np.ndarray:
+    def take(self, table: Any, xp: Any = np) -> Any:
         """Interpolate the rows of ``table`` (p, r), giving (..., r)."""
+        if xp is not np:
+            return (self.weight[..., None] * xp.take(table, self.index, axis=0)).sum(axis=-2)
         return (self.weight[..., None, :] @ table[self.index])[..., 0, :]
 
 
@@ -57,7 +59,9 @@ def check_positions(outputs: Outputs, positions: np.ndarray) -> None:
     for name in outputs.names:
         first, last = outputs.grid(name)[[0, -1]]
         if not ((first <= positions) & (positions <= last)).all():
-            raise InputError(f"{name} runs from {outputs.coordinate} {first:g} to {last:g} only")
+            raise InputError(
+                f"{name} runs from {outputs.coordinate} {first:.12g} to {last:.12g} only"
+            )
 
 
 def midpoint_variance(outputs: Outputs, y: np.ndarray) -> np.ndarray:
@@ -77,25 +81,28 @@ def midpoint_variance(outputs: Outputs, y: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """What turns the GPs' state at an input into outputs. The leading axes run over outputs."""
+    """What turns an emulator's state into its ``P`` latent columns, which are the leading axes."""
 
-    offset: np.ndarray  # (p,)
-    basis: np.ndarray  # (p, K)
-    loadings: np.ndarray  # (p, Q) directions of the emulator's error
-    doubt: np.ndarray  # (p, G) directions of the error of filled-in runs
-    leftover: np.ndarray  # (p,) error variance that no two outputs share
-    midpoint: np.ndarray  # (p,)
-    logged: np.ndarray  # (p,) mask of outputs that are modelled as logarithms
+    offset: np.ndarray  # (P,)
+    basis: np.ndarray  # (P, K)
+    loadings: np.ndarray  # (P, Q) directions of the emulator's error
+    imputation: np.ndarray  # (P, G) directions of the error of imputed runs
+    leftover: np.ndarray  # (P,) error variance that no two columns share
+    midpoint: np.ndarray  # (P,) see :func:`midpoint_variance`
 
-    def at(self, places: Places) -> "Columns":
-        offset, leftover = places.take(np.column_stack([self.offset, self.leftover])).T
-        midpoint = self.midpoint[places.left]
+    @classmethod
+    def plain(cls, offset: np.ndarray, basis: np.ndarray, loadings: np.ndarray) -> "Columns":
+        """Columns whose only error is that of their ``loadings``."""
+        return cls(offset, basis, loadings, basis[:, :0], 0 * offset, 0 * offset)
+
+    def at(self, places: Places, xp: Any = np) -> "Columns":
+        vectors = places.take(xp.stack([self.offset, self.leftover], axis=1), xp)
+        midpoint = xp.take(self.midpoint, places.left)
         return Columns(
-            offset.T,
-            places.take(self.basis),
-            places.take(self.loadings),
-            places.take(self.doubt),
-            np.abs(leftover.T) + places.between**2 * midpoint,
+            vectors[..., 0],
+            places.take(self.basis, xp),
+            places.take(self.loadings, xp),
+            places.take(self.imputation, xp),
+            abs(vectors[..., 1]) + places.between**2 * midpoint,
             midpoint,
-            self.logged[places.left],
         )

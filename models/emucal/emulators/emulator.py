@@ -1,23 +1,28 @@
-"""A fitted emulator, rebuilt from Step A's result. Nothing here needs PyMC."""
+"""A fitted emulator: a weighted average of members, rebuilt from Step A's result."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import xarray as xr
 
-from emucal.emulators.basis import Reduction
-from emucal.emulators.columns import Columns, midpoint_variance
-from emucal.emulators.draw import Draw
-from emucal.emulators.plan import Plan, Values, typical
+from emucal.emulators.gp_member import GPMember
+from emucal.emulators.interface import ConditionedEmulator
+from emucal.emulators.member import Member
 from emucal.emulators.scaling import Scaling
+from emucal.emulators.specs import is_poster
 from emucal.errors import InputError
 from emucal.storage import Result, load, settings_of
 from emucal.tables.data import Runs
 
 DEFAULT_DRAWS = 64
+# The variance scale of each of those draws is one of as many quantiles. This lattice orders them
+# so that every second, fourth or eighth draw still has an even spread.
+QUANTILES = ((27 * np.arange(DEFAULT_DRAWS) + 21) % DEFAULT_DRAWS + 0.5) / DEFAULT_DRAWS
 # The draws that are kept for reuse hold at most this many numbers (320 MB).
 CACHE_SIZE = 4e7
 # An input counts as outside the design when it is this share of the range beyond the runs.
@@ -37,77 +42,121 @@ def emulator_of(fit: Result) -> Emulator:
     return emulator
 
 
+def member_group(index: int) -> str:
+    """Where a result holds a member's groups. The leading member's are at its top level."""
+    return f"member_{index}" if index else "."
+
+
 class Emulator:
-    """One interface to every kind of emulator. Get it from :func:`emulator_of`."""
+    """One interface to every kind of emulator. Get it from :func:`emulator_of`.
+
+    A draw of Step A is one of the ``members``, with one draw of its hyperparameters and of its
+    variance scale. Each member has its share of the draws.
+
+    Attributes
+    ----------
+    members, shares
+        The models that are averaged, heaviest first, and their weights.
+    log : tuple of str
+        The inputs and outputs on a log scale. ``logged`` (p,) masks those outputs, which a draw
+        gives as logarithms.
+    noisy : bool
+        Whether the simulator is stochastic.
+    """
 
     def __init__(self, fit: xr.DataTree) -> None:
         self.fit, self.settings = fit, settings_of(fit)
         self.runs = Runs.from_dataset(fit["runs"].to_dataset())
-        self.plan = Plan(**self.settings["plan"])
-        self.scaling = Scaling.of(self.runs, scale=self.plan.scale, log=self.plan.log)
-        self.reduction = part = Reduction.from_dataset(fit["reduction"].to_dataset())
-        self.u = self.scaling.inputs(self.runs.x)
-        self.groups = self.plan.groups(len(part.basis))
-        self.columns = Columns(
-            part.offset,
-            part.basis.T,
-            part.truncation.T,
-            part.doubt_basis.T,
-            part.leftover,
-            midpoint_variance(self.runs.outputs, part.offset + part.weights @ part.basis),
-            self.scaling.log_outputs,
-        )
-        self._posterior = {}
-        for name, variable in fit["posterior"].data_vars.items():
-            values = (
-                variable.values if "component" in variable.dims else variable.values[:, :, None]
-            )
-            self._posterior[name] = values.reshape(-1, *values.shape[2:])
-        self._kept: dict[int, Draw] = {}
+        listed = self.settings["members"]
+        self.members = [
+            Member.named(own["kind"]).from_result(self.runs, fit[member_group(k)], own)
+            for k, own in enumerate(listed)
+        ]
+        self.shares = np.array([own["share"] for own in listed])
+        self.scaling = Scaling.of(self.runs, scale=True, log=())
+        self.log: tuple[str, ...] = ()
+        self.noisy, self._interpolates = False, False
+        if isinstance(leader := self.members[0], GPMember):
+            noisy, nugget = leader.plan.noisy, any(form.nugget for form in leader.forms)
+            self.scaling, self.log, self.noisy = leader.scaling, leader.plan.log, bool(noisy)
+            self._interpolates = noisy is False or (noisy is None and not nugget)
+        self.logged = self.scaling.log_outputs
+        self._kept: dict[int | None, ConditionedEmulator] = {}
 
     def __len__(self) -> int:
         """The number of Step-A draws."""
-        return len(self._posterior["beta"])
+        return len(self.members[0])
 
-    def values(self, index: int | None) -> list[Values]:
-        """Each GP's hyperparameters in one draw, or its :func:`typical` ones for ``None``."""
-        chosen = self.settings["representative"] if index is None else [index] * len(self.groups)
-        return [
-            typical({name: values[:, k] for name, values in self._posterior.items()}, own)
-            for k, own in enumerate(chosen)
-        ]
+    @property
+    def poster(self) -> bool:
+        """Whether it is the exact model of the poster."""
+        return is_poster(self.settings.get("model"), self.runs)
 
     @property
     def needs_refit(self) -> bool:
-        """Whether closed-form leave-one-out would flatter, so that validation must refit.
+        """Whether closed-form leave-one-out would flatter, so that validation must refit."""
+        return any(member.needs_refit for member in self.members)
 
-        Learned warps, uneven noise and filled-in outputs all remember the run that is left out.
-        """
-        learned = any(form.layer or form.uneven for form in self.plan.forms)
-        return learned or bool(np.isnan(self.runs.y).any())
+    @property
+    def seconds(self) -> float:
+        """Roughly how long a draw takes at one input; see :class:`Member`."""
+        return float(self.shares @ [member.seconds for member in self.members])
 
-    def given(self, values: list[Values]) -> Draw:
-        return Draw(self.plan, self.scaling, self.reduction, self.columns, self.u, values)
-
-    @cached_property
-    def median(self) -> Draw:
-        """The draw that cases 1 and 2 hold fixed."""
-        return self.given(self.values(None))
-
-    @cached_property
+    @property
     def _capacity(self) -> int:
-        size = len(self.groups) * len(self.u) ** 2 + 2 * self.columns.basis.size
-        return min(int(CACHE_SIZE / size), 4 * DEFAULT_DRAWS)
+        numbers = max(member.numbers for member in self.members)
+        return min(int(CACHE_SIZE / numbers), 4 * DEFAULT_DRAWS)
 
-    def draw(self, index: int | None) -> Draw:
-        """The emulator given Step A's draw ``index``, counted across chains, or the median."""
+    def locate(self, index: int | None) -> tuple[int, int | None]:
+        """The member behind one of Step A's draws, and which of that member's draws it is."""
         if index is None:
-            return self.median
-        found = self._kept.pop(index, None) or self.given(self.values(index))
+            return 0, None
+        place, ends = (index % len(self) + 0.5) / len(self), np.cumsum(self.shares)
+        member = int(np.searchsorted(ends[:-1], place))
+        within = 1 - (ends[member] - place) / self.shares[member]
+        return member, min(int(within * len(self.members[member])), len(self.members[member]) - 1)
+
+    def member_of(self, index: int | None) -> int:
+        return self.locate(index)[0]
+
+    @property
+    def median(self) -> ConditionedEmulator:
+        """What cases 1 and 2 hold fixed: the leading member at its median hyperparameters."""
+        return self.draw(None)
+
+    def draw(self, index: int | None) -> ConditionedEmulator:
+        """The emulator given Step A's draw ``index``, counted across chains, or the median."""
+        found = self._kept.pop(index, None)
+        if found is None:
+            (member, own), quantile = self.locate(index), None
+            if index is not None:
+                quantile = QUANTILES[int((index % len(self) + 0.999) * DEFAULT_DRAWS / len(self))]
+            found = self.members[member].draw(own, quantile)
         self._kept[index] = found
-        if len(self._kept) > max(self._capacity, 1):
-            del self._kept[next(iter(self._kept))]
+        if len(self._kept) > max(self._capacity, 1) + 1:
+            del self._kept[next(key for key in self._kept if key is not None)]
         return found
+
+    def _with(self, runs: Runs, members: list[Member]) -> Emulator:
+        other = copy(self)
+        other.runs, other.members, other._kept = runs, members, {}
+        other.__dict__.pop("_run_at", None)
+        other.bounds = self.bounds
+        return other
+
+    def without(self, rows: np.ndarray) -> Emulator:
+        """The same members and hyperparameters, conditioned on all runs but ``rows``."""
+        runs = self.runs.subset(np.delete(np.arange(len(self.runs)), rows))
+        return self._with(runs, [member.over(runs) for member in self.members])
+
+    def refit(self, runs: Runs, rng: np.random.Generator) -> Emulator:
+        """The same structures on other runs: bases, hyperparameters and warps are found again."""
+        # The fits to the folds would all become the leading member's, so it takes their share.
+        kept = [not own.get("from_folds") for own in self.settings["members"]]
+        other = self._with(runs, [own.refit(runs, rng) for own in compress(self.members, kept)])
+        other.shares = self.shares[kept]
+        other.shares[0] += 1 - other.shares.sum()
+        return other
 
     def spread(self, count: int | None = None) -> list[int | None]:
         """The indices of ``count`` evenly spaced draws.
@@ -123,13 +172,8 @@ class Emulator:
             raise InputError(f"draws must be between 1 and {len(self)}, got {count}")
         return [k * len(self) // count for k in range(count)]
 
-    def draws(self, count: int | None = None) -> Iterator[Draw]:
+    def draws(self, count: int | None = None) -> Iterator[ConditionedEmulator]:
         return map(self.draw, self.spread(count))
-
-    def features(self, x: np.ndarray) -> list[dict[str, np.ndarray]]:
-        """For each GP, the part of its state at inputs (m, d) that is the same in every draw."""
-        u = self.scaling.inputs(x)
-        return [form.features(u) for form in self.plan.forms]
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -145,8 +189,7 @@ class Emulator:
 
     @cached_property
     def _run_at(self) -> dict[tuple[float, ...], int]:
-        scatter = self.plan.noisy is None and self.plan.forms[0].nugget
-        if self.plan.noisy or scatter:
+        if not self._interpolates:
             return {}
         return {tuple(x): row for row, x in enumerate(self.runs.x.tolist())}
 

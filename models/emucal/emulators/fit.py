@@ -7,12 +7,14 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
+from emucal.emulators.assemble import choose_and_fit
 from emucal.emulators.emulator import emulator_of
-from emucal.emulators.scaling import Scaling
+from emucal.emulators.gp_member import GPMember
+from emucal.emulators.member import Member
 from emucal.emulators.specs import GP, PCAGP, DeepGP, Model, Sampler, as_model, weight_model
 from emucal.errors import InputError
 from emucal.findings import findings_of, warn_of
-from emucal.storage import Result
+from emucal.storage import Result, new_result
 from emucal.tables.data import Runs
 
 MAX_RUNS = 200_000
@@ -22,14 +24,15 @@ MAX_SEPARATE_OUTPUTS = 200
 
 def emulate(
     runs: Runs,
-    model: Model | str | None = None,
+    model: Model | type[Member] | str | None = None,
     *,
     log: Sequence[str] = (),
     method: Literal["nuts", "laplace"] | None = None,
     draws: int | None = None,
-    tune: int = 150,
+    tune: int | None = None,
     chains: int = 4,
     target_accept: float = 0.8,
+    log_likelihood: bool | None = None,
     random_seed: int | None = None,
     progressbar: bool = True,
 ) -> xr.DataTree:
@@ -40,12 +43,17 @@ def emulate(
     runs : Runs
         From :func:`emucal.read_runs`.
     model : GP, DeepGP, PCAGP or str, optional
-        A specification, the name of a default one, or ``"poster"``. By default a GP for one
-        output and PCA-weight GPs for several.
+        A specification, the name of a default one, or ``"poster"``. By default it is an
+        average of a few GPs, for each output or for principal components. A subclass of
+        :class:`Member` is an emulator of your own.
     log : sequence of str
         Inputs and outputs to model on a log scale. Results stay in the original units.
     method : {"nuts", "laplace"}, optional
-        NUTS unless it would take over a minute; the result's findings say which was used.
+        NUTS unless it would take over a minute, or over a few seconds for the leading member of an
+        average. The result's findings say which was used.
+    log_likelihood : bool, optional
+        Keep each run's density given the others, for ``arviz.loo``. By default it is kept where
+        that takes seconds. It needs an exact GP of at most 1,000 runs.
     draws, tune, chains, target_accept, random_seed, progressbar
         As in ``pymc.sample``. The seed is recorded, also when none is given.
 
@@ -56,6 +64,9 @@ def emulate(
     """
     if not isinstance(runs, Runs):
         raise InputError(f"expected the result of read_runs, got {type(runs).__name__}")
+    log = (log,) if isinstance(log, str) else tuple(log)
+    if isinstance(model, type) and issubclass(model, Member):
+        return _fit_own(runs, model, log, seed_of(random_seed))
     model = as_model(model, runs)
     sampler = Sampler(
         method=method, draws=draws, tune=tune, chains=chains, target_accept=target_accept
@@ -64,16 +75,20 @@ def emulate(
     if not isinstance(model, PCAGP) and len(runs.outputs) > MAX_SEPARATE_OUTPUTS:
         raise InputError(f"{len(runs.outputs)} outputs are too many for a GP each; use pca")
     model = model.but(weights=spec) if isinstance(model, PCAGP) else spec
-    log = (log,) if isinstance(log, str) else tuple(log)
-    scaling = Scaling.of(runs, scale=spec.scale, log=log)
     seed = seed_of(random_seed)
-
-    # Only now, so that bad input is refused without the seconds that importing PyMC takes.
-    from emucal.emulators.assemble import choose_and_fit
-
-    result = choose_and_fit(runs, model, scaling, log, sampler, seed, progressbar)
+    result = choose_and_fit(runs, model, log, sampler, seed, log_likelihood, progressbar)
     warn_of(findings_of(result))
     return result
+
+
+def _fit_own(runs: Runs, kind: type[Member], log: tuple[str, ...], seed: int) -> xr.DataTree:
+    if log:
+        raise InputError(
+            f"log is for the built-in emulators; a {kind.__name__} scales its own runs"
+        )
+    groups = {"runs": runs.to_dataset(), "posterior": kind.fit(runs, np.random.default_rng(seed))}
+    members = [{"kind": kind.__name__, "share": 1.0}]
+    return new_result("emulator", groups, members=members, seed=seed, findings=[])
 
 
 def seed_of(random_seed: int | None) -> int:
@@ -95,7 +110,11 @@ def _prepare(runs: Runs, spec: GP) -> tuple[Runs, GP]:
     _, first, group = np.unique(runs.x, axis=0, return_index=True, return_inverse=True)
     leader = runs.y[first[group]]
     differs = ((runs.y != leader) & ~(np.isnan(runs.y) & np.isnan(leader))).any(axis=1)
-    noisy = True if spec.noisy is None and differs.any() else spec.noisy
+    noisy = True if spec.noisy is None and (differs.any() or runs.sd is not None) else spec.noisy
+    if runs.sd is not None and not noisy:
+        raise InputError(
+            "these runs state their noise in _sd columns, so they are not deterministic"
+        )
     if differs.any() and (not noisy or spec.nugget is False):
         row = int(np.argmax(differs))
         raise InputError(
@@ -104,7 +123,12 @@ def _prepare(runs: Runs, spec: GP) -> tuple[Runs, GP]:
         )
     if not noisy:
         runs = runs.subset(np.sort(first))
-    if noisy or "nugget" in spec.priors or spec.uneven_noise:
+    # Runs that state their noise may have no other.
+    if (
+        (noisy and (runs.sd is None or differs.any()))
+        or "nugget" in spec.priors
+        or spec.uneven_noise
+    ):
         if spec.nugget is False:
             raise InputError("a noisy simulator, uneven noise or a nugget's prior needs a nugget")
         spec = spec.but(nugget=True)
@@ -132,12 +156,26 @@ def _settle_layers(spec: GP) -> GP:
     return spec.but(warp=False, uneven_noise=False)
 
 
-def emulator_model(fit: Result, *, component: int = 0) -> Any:
-    """The ``pymc.Model`` that Step A sampled for one of the emulator's GPs."""
-    from emucal.emulators.step_a import step_a_model
+def emulator_model(fit: Result, *, component: int | None = 0, member: int = 0) -> Any:
+    """The ``pymc.Model`` that Step A sampled, with the runs as its observed variable.
 
-    emulator = emulator_of(fit)
-    weights = emulator.reduction.weights[:, emulator.groups[component]]
-    form = emulator.plan.forms[component]
-    rows = form.fitted_rows(emulator.u)
-    return step_a_model(form, emulator.u[rows], weights[rows])
+    Parameters
+    ----------
+    component : int or None
+        Which of the member's GPs. ``None`` gives all of them in one model.
+    member : int
+        Which member of the average. The first is the heaviest.
+    """
+    from emucal.emulators.pca import pca_model, process_model
+
+    members = emulator_of(fit).members
+    if not 0 <= member < len(members):
+        raise InputError(f"member must be from 0 to {len(members) - 1}, got {member}")
+    if not isinstance(own := members[member], GPMember):
+        raise InputError(f"a {type(own).__name__} is not one of emucal's own PyMC models")
+    data = [own.reduction.training(own.u, k) for k in own.used]
+    if component is None:
+        return pca_model(own.forms, data)
+    if not 0 <= component < len(data):
+        raise InputError(f"component must be from 0 to {len(data) - 1}, got {component}")
+    return process_model(own.forms[component], data[component])

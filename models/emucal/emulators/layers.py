@@ -2,7 +2,8 @@
 
 Each is a basis expansion, so one draw of its coefficients is a whole function, as uncertain
 between the runs as its prior leaves it. Zero coefficients change nothing. ``features`` do not
-depend on the coefficients, which lets Step A compute them once.
+depend on the coefficients, which lets Step A compute them once. ``pullback`` turns a gradient in
+the warped inputs (m, d) into one in the coefficients.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ LATENT_KERNEL, LATENT_BETA = Kernel.named("matern52"), 8.0
 SHIFT_SD = 0.3
 # The prior sds of a ridge's steepness and place, and the median of how far it moves each side.
 RIDGE_SLOPE, RIDGE_PLACE, RIDGE_GAP = 30.0, 0.3, 0.1
+# The prior sd of each term of the log amplitude: a factor of about two across an input's range.
+AMPLITUDE_SD = 0.35
 
 
 class Monotone(Spec):
@@ -74,6 +77,10 @@ class Monotone(Spec):
         slopes = xp.exp(coefficients @ _log_slopes(self.style, self.waves))
         return _integrate(features, slopes, xp)
 
+    def pullback(self, coefficients: Any, u: Any, features: Any, by_z: Any) -> np.ndarray:
+        basis = _log_slopes(self.style, self.waves)
+        return (_by_slope(features, by_z) * np.exp(coefficients @ basis)) @ basis.T
+
 
 class Turned(Monotone):
     """A gentle warp, then a linear map: the kernel's axes need not be the inputs'."""
@@ -88,6 +95,16 @@ class Turned(Monotone):
         slopes = xp.exp(coefficients[:, : len(basis)] @ basis)
         z = _integrate(features, slopes, xp) / slopes[:, INSIDE].mean(axis=-1)
         return z + SHIFT_SD * z @ coefficients[:, len(basis) :]
+
+    def pullback(self, coefficients: Any, u: Any, features: Any, by_z: Any) -> np.ndarray:
+        basis = _log_slopes(self.style, self.waves)
+        slopes = np.exp(coefficients[:, : len(basis)] @ basis)
+        slopes /= slopes[:, INSIDE].mean(axis=-1, keepdims=True)
+        by_warped = by_z + SHIFT_SD * by_z @ coefficients[:, len(basis) :].T
+        by_log = _by_slope(features, by_warped) * slopes
+        inside = slopes[:, INSIDE]
+        by_log[:, INSIDE] -= by_log.sum(axis=1, keepdims=True) * inside / inside.shape[1]
+        return np.hstack([by_log @ basis.T, SHIFT_SD * _integrate(features, slopes, np).T @ by_z])
 
 
 class Latent(Spec):
@@ -109,6 +126,9 @@ class Latent(Spec):
 
     def apply(self, coefficients: Any, u: Any, features: Any, xp: Any = np) -> Any:
         return u + features @ coefficients.T
+
+    def pullback(self, coefficients: Any, u: Any, features: Any, by_z: Any) -> np.ndarray:
+        return by_z.T @ features
 
 
 class Ridge(Spec):
@@ -132,6 +152,12 @@ class Ridge(Spec):
         across = features @ slope - steepness * RIDGE_PLACE * place
         return u + (RIDGE_GAP * xp.exp(gap) * xp.tanh(across / 2))[:, None] * slope / steepness
 
+    def pullback(self, coefficients: Any, u: Any, features: Any, by_z: Any) -> np.ndarray:
+        # The coefficients are few, so a complex step in each is quick, and it is exact.
+        steps = 1e-30j * np.eye(coefficients.size).reshape(-1, *coefficients.shape)
+        found = [np.vdot(self.apply(coefficients + step, u, features).imag, by_z) for step in steps]
+        return 1e30 * np.reshape(found, coefficients.shape)
+
     def starts(self, inputs: int) -> list[np.ndarray]:
         """The posterior has many modes: try a plane across each input, at three places."""
         ones = np.ones(inputs) / np.sqrt(inputs)
@@ -152,6 +178,11 @@ def _bump_integrals(u: Any, erf: Any, xp: Any) -> Any:
 def _integrate(features: Any, slopes: Any, xp: Any) -> Any:
     """(m, d), from the bumps' integrals (m, d, cells) and their heights (d, cells)."""
     return np.vecdot(features, slopes) if xp is np else (features * slopes).sum(axis=-1)
+
+
+def _by_slope(features: np.ndarray, by_z: np.ndarray) -> np.ndarray:
+    """(d, cells): the pullback of :func:`_integrate`."""
+    return np.einsum("mdc,md->dc", features, by_z)
 
 
 @cache
@@ -201,3 +232,12 @@ def noise_features(u: Any, xp: Any = np) -> Any:
     """(m, d, NOISE_WAVES): the basis of an uneven nugget's logarithm, a sum over the inputs."""
     order = np.arange(1, NOISE_WAVES + 1)
     return 2 * xp.cos(np.pi * order * xp.clip(u, 0.0, 1.0)[:, :, None]) / order
+
+
+def amplitude_features(u: Any, xp: Any = np) -> Any:
+    """(m, d, 2): the basis of the logarithm of a GP's amplitude, a quadratic in each input.
+
+    It levels off outside the runs, where nothing would hold it in check.
+    """
+    t = 2 * xp.clip(u, -REACH, 1 + REACH) - 1
+    return AMPLITUDE_SD * xp.stack([t, 1.5 * t**2 - 0.5], axis=-1)

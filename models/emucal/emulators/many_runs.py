@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emucal.emulators.plan import FIT_RUNS, Approximation, Form, Values
+from emucal.emulators.form import Approximation, Form, Values
 from emucal.errors import InputError
 from emucal.gp.blocked import ANCHORS
 
@@ -28,20 +28,3 @@ def approximate(form: Form, values: Values, asked: int | None, runs: int, proces
     return form.but(
         approximation=None if exact else Approximation(neighbours=neighbours, beta=beta)
     )
-
-
-def rescale(form: Form, values: Values, u: np.ndarray, weights: np.ndarray) -> Form:
-    """``form``, with variances that match the leave-one-out errors of all its runs.
-
-    A variance learned from some runs need not suit the much shorter distances between all.
-    """
-    if len(u) <= FIT_RUNS or "precision" in form.priors:
-        return form
-    gp = form.condition(values, u, weights)
-    if weights.shape[1] > 1:
-        # A draw already takes these errors' size, relative to this estimate of the variance.
-        variance = gp.terms.quadratic / gp.terms.dof / form.functions(weights)
-    else:
-        errors, relative = gp.leave_one_out()
-        variance = (errors[:, 0] ** 2 / relative).mean()
-    return form.but(widen=float(variance * values["precision"]))

@@ -5,8 +5,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from emucal.emulators.basis import MAX_COMPONENTS, column_scales, principal, standardise
-from emucal.emulators.plan import Form, Values
+from emucal.emulators.basis import MAX_COMPONENTS, principal
+from emucal.emulators.form import Form, Training, Values
+from emucal.emulators.latent import column_scales, standardise
+from emucal.emulators.process import Process
 from emucal.errors import InputError
 from emucal.gp.exact import JITTER
 from emucal.tables.data import Outputs
@@ -19,15 +21,15 @@ def fill_missing(
     u: np.ndarray,
     y: np.ndarray,
     outputs: Outputs,
-    fit: Callable[[np.ndarray, np.ndarray], tuple[Form, Values]],
+    fit: Callable[[Training], tuple[Form, Values]],
 ) -> tuple[np.ndarray, np.ndarray]:
     """``y`` with each NaN replaced by a GP's conditional mean, and the sd of those entries.
 
-    ``fit(u, weights)`` gives the GP. It sees the largest complete block of the table.
+    ``fit`` gives the GP. It sees the largest complete block of the table.
     """
-    seen, filled, doubt = ~np.isnan(y), y.copy(), np.zeros_like(y)
+    seen, filled, sd = ~np.isnan(y), y.copy(), np.zeros_like(y)
     if seen.all():
-        return filled, doubt
+        return filled, sd
     if not seen.any(axis=0).all():
         raise InputError(f"no run has a value of {outputs.name[np.argmin(seen.any(axis=0))]}")
     scales = column_scales(y, outputs)
@@ -40,23 +42,22 @@ def fill_missing(
     block = standard[np.ix_(rows, complete)]
     if len(block) < 3 or not block.size:
         raise InputError("too many outputs are missing: no three runs share a varying one")
-    form, values = fit(u[rows], principal(block - block.mean(axis=0), MAX_COMPONENTS)[0])
+    form, values = fit(Training(u[rows], principal(block - block.mean(axis=0), MAX_COMPONENTS)[0]))
     form = form.but(mean="constant")
     squares, beyond = np.zeros((2, y.shape[1]))
     for index, rows in enumerate(patterns):
         columns = np.flatnonzero(pattern_of == index)
-        gp = form.condition(values, u[rows], standard[np.ix_(rows, columns)])
+        gp = Process(form, values, Training(u[rows], standard[np.ix_(rows, columns)]))
         errors, variances = gp.leave_one_out()
         squares[columns] = (errors**2 / variances[:, None]).sum(axis=0)
         if not rows.all():
-            points = form.points(values, u[~rows])
-            found, holes = gp.project(points), np.ix_(~rows, columns)
-            filled[holes] = centre[columns] + found.mean * scales[columns]
-            doubt[holes] = np.sqrt(found.variance + points.nugget)[:, None]
+            (mean, variances), holes = gp.predict(u[~rows]), np.ix_(~rows, columns)
+            filled[holes] = centre[columns] + mean * scales[columns]
+            sd[holes] = np.sqrt(variances)[:, None]
             beyond[columns] = _block_variance(form, values, u, standard[:, columns], rows)
     counts = seen.sum(axis=0) - 1
     variance = (squares + BORROWED * squares.sum() / counts.sum()) / (counts + BORROWED)
-    return filled, doubt * np.sqrt(form.widen * np.maximum(variance, beyond)) * scales
+    return filled, sd * np.sqrt(np.maximum(variance, beyond)) * scales
 
 
 def _block_variance(
@@ -71,7 +72,5 @@ def _block_variance(
         return np.zeros(y.shape[1])
     order = np.flatnonzero(seen)[np.argsort(cdist(u[seen], u[~seen]).mean(axis=1))]
     near, far = order[:count], order[count:]
-    points = form.points(values, u[near])
-    found = form.condition(values, u[far], y[far]).project(points)
-    variances = found.variance + points.nugget + JITTER
-    return ((y[near] - found.mean) ** 2 / variances[:, None]).mean(axis=0)
+    mean, variances = Process(form, values, Training(u[far], y[far])).predict(u[near])
+    return ((y[near] - mean) ** 2 / (variances[:, None] + JITTER)).mean(axis=0)

@@ -1,21 +1,21 @@
 """Sample Step A: each GP's hyperparameters, by Markov chains or from the Laplace approximation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from emucal.emulators.density import Density
+from emucal.emulators.form import SCALES, Form, Training, Values, typical
 from emucal.emulators.layers import Latent
-from emucal.emulators.plan import FIT_RUNS, Form, Values, typical
+from emucal.emulators.modes import find_peak
+from emucal.emulators.process import Process
 from emucal.emulators.specs import Sampler
-from emucal.emulators.step_a import posterior_mode, precision_posterior
 from emucal.folds import some_rows
+from emucal.gp.exact import Terms
 from emucal.sampling.coordinates import Coordinates
-from emucal.sampling.density import Density
-from emucal.sampling.elliptical import sample_elliptical
 from emucal.sampling.laplace import covariance_root
-from emucal.sampling.nuts import sample_nuts
 
 PROBES = 24
 # With so few runs, even the Laplace approximation factorises once for each draw's precision.
@@ -26,8 +26,11 @@ class ProcessDraws(NamedTuple):
     """One GP's posterior, as arrays (chain, draw, ...)."""
 
     values: dict[str, np.ndarray]
-    statistics: dict[str, np.ndarray]  # empty for the Laplace approximation
-    probes: np.ndarray | None  # see :func:`_probe`; only for chains over a warp or uneven noise
+    statistics: dict[str, np.ndarray] = {}  # noqa: RUF012 (empty without Markov chains)
+    # Only for chains over a warp or uneven noise: each draw's mean between some runs.
+    probes: np.ndarray | None = None
+    # Each run's log density given the others, if that was asked for.
+    log_likelihood: np.ndarray | None = None
 
     @property
     def representative(self) -> int | None:
@@ -45,33 +48,82 @@ class ProcessDraws(NamedTuple):
 
 def sample_process(
     form: Form,
-    u: np.ndarray,
-    weights: np.ndarray,
+    data: Training,
     start: Values | None,
     sampler: Sampler,
     rng: np.random.Generator,
-    advance: Callable[[], None],
+    advance: Callable[[], None] = lambda: None,
+    *,
+    pointwise: bool = False,
 ) -> ProcessDraws:
     """The posterior of one GP. ``start`` is an unconstrained point near its mode."""
-    rows = form.fitted_rows(u)
-    fitted = u[rows], weights[rows]
-    density, mode = posterior_mode(form, *fitted, start)
+    data = data.rows(form.fitted_rows(data.u))
+    peak = find_peak(form, data, [start] if start else [], steps=200, standardise=False)
+    density, mode = peak.density, peak.mode.vector
     root = covariance_root(density, mode)
-    vectors, statistics = _draw_vectors(form, density, mode, root, sampler, rng, advance)
-    values = density.constrain(vectors)
-    if "precision" not in values:
-        gamma_of = precision_posterior(form, *fitted)
-        if statistics or len(rows) <= FEW_RUNS:
-            shape, rate = np.moveaxis(_for_each_draw(gamma_of, values), 2, 0)
-        else:
-            shape, rate = _near_mode(lambda x: gamma_of(density.constrain(x)), mode, root, vectors)
-        values["precision"] = rng.gamma(shape, 1 / rate)
-    probes = _probe(form, values, u, weights) if form.flexible and statistics else None
-    return ProcessDraws(values, statistics, probes)
+    vectors, statistics = _draw_vectors(density, mode, root, sampler, rng, advance)
+    shape, flat = vectors.shape[:2], vectors.reshape(np.prod(vectors.shape[:2]), -1)
+    draws = [density.constrain(vector) for vector in flat]
+    each = bool(statistics) or len(data.u) <= FEW_RUNS
+    if "precision" not in draws[0] and (form.approximation or not each):
+        precisions = rng.gamma(*_near_mode(density, mode, root, flat))
+        draws = [own | {"precision": value} for own, value in zip(draws, precisions, strict=True)]
+    probing = form.flexible and bool(statistics)
+    return _complete(density, draws, shape, rng, probing, pointwise)._replace(statistics=statistics)
+
+
+def from_modes(
+    form: Form, data: Training, modes: Sequence[Values], rng: np.random.Generator
+) -> ProcessDraws:
+    """Some modes, as one chain of draws. Only their precisions are drawn."""
+    density = Density(form, data)
+    names = form.hyperpriors(data)
+    draws = [{name: own[name] for name in names} for own in modes]
+    return _complete(density, draws, (1, len(draws)), rng, False, False)
+
+
+def _complete(
+    density: Density,
+    draws: list[dict[str, np.ndarray]],
+    shape: tuple[int, ...],
+    rng: np.random.Generator,
+    probing: bool,
+    pointwise: bool,
+) -> ProcessDraws:
+    """Draw any precision that was integrated out. All that needs a factorisation shares one."""
+    form, data = density.form.but(approximation=None), density.data
+    count, probes, densities = form.functions(data.weights), [], []
+    between = _between(data.u) if probing else data.u[:0]
+    at_probes = form.features(between) if probing else None
+    for values in draws:
+        if "precision" in values and not (probing or pointwise):
+            continue
+        process = Process(form, values, data, density.features)
+        if "precision" not in values:
+            values["precision"] = np.asarray(rng.gamma(*_precision(density, process.gp.terms)))
+        if probing:
+            probes.append(process.predict(between, at_probes)[0][:, 0])
+        if pointwise:
+            errors, variances = process.leave_one_out()
+            variances = variances / values["precision"]
+            squares = (errors**2).sum(axis=1) / variances
+            densities.append(-(count * np.log(2 * np.pi * variances) + squares) / 2)
+
+    def stack(found: list[np.ndarray]) -> np.ndarray:
+        return np.reshape(found, (*shape, *np.shape(found[0])))
+
+    values = {name: stack([own[name] for own in draws]) for name in draws[0]}
+    return ProcessDraws(values, {}, *(stack(own) if own else None for own in (probes, densities)))
+
+
+def _precision(density: Density, terms: Terms) -> tuple[float, float]:
+    """The shape and the scale of the gamma posterior of a precision that was integrated out."""
+    _, count, prior, _ = density.marginal
+    assert prior is not None
+    return prior[0] + count * terms.dof / 2, 1 / (prior[1] + terms.quadratic / 2)
 
 
 def _draw_vectors(
-    form: Form,
     density: Density,
     mode: np.ndarray,
     root: np.ndarray,
@@ -83,57 +135,39 @@ def _draw_vectors(
     assert sampler.draws is not None
     if sampler.method == "laplace" or not len(mode):
         return mode + rng.standard_normal((sampler.chains, sampler.draws, len(mode))) @ root.T, {}
-    if isinstance(form.layer, Latent):
+    # The samplers are imported only here, as PyMC and nutpie take seconds to load.
+    if isinstance(density.form.layer, Latent):
+        from emucal.sampling.elliptical import sample_elliptical
+
         # NUTS does not mix over a layer that can fold.
         options = sampler.model_dump(exclude={"method", "target_accept"})
-        layer = density.mask([form.layer_variable])
+        layer = density.mask([density.form.layer_variable])
         return sample_elliptical(density, mode, root, layer, **options, rng=rng, advance=advance)
-    scales = density.mask(["beta", "nugget", "precision"])
-    coordinates = Coordinates.around(density, mode, root, scales)
+    from emucal.sampling.nuts import sample_nuts
+
+    coordinates = Coordinates.around(density, mode, root, density.mask(SCALES))
     options = sampler.model_dump(exclude={"method"})
     return sample_nuts(density, coordinates, **options, rng=rng, advance=advance)
 
 
-def _for_each_draw(
-    function: Callable[[Values], np.ndarray], values: dict[str, np.ndarray]
-) -> np.ndarray:
-    """(chain, draw, k), from a ``function`` of one draw's hyperparameters that gives (k,)."""
-    shape = values["beta"].shape[:2]
-    found = [function({name: own[at] for name, own in values.items()}) for at in np.ndindex(shape)]
-    return np.reshape(found, (*shape, -1))
-
-
-def _probe(
-    form: Form, values: dict[str, np.ndarray], u: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """Each draw's mean of the first weight between some runs, as (chain, draw, PROBES).
-
-    Many warps give the same predictions, so chains need only agree on these.
-    """
-    rows = some_rows(len(u), FIT_RUNS)
-    u, weights = u[rows], weights[rows, :1]
+def _between(u: np.ndarray) -> np.ndarray:
+    """Points between some runs. Many warps predict alike, so chains need only agree there."""
     chosen = u[some_rows(len(u), PROBES)]
     gaps = cdist(chosen, u)
-    between = (2 * chosen + u[np.where(gaps > 0, gaps, np.inf).argmin(axis=1)]) / 3
-    at_runs, at_probes = form.features(u), form.features(between)
-
-    def means(own: Values) -> np.ndarray:
-        gp = form.condition(own, u, weights, at_runs)
-        return gp.project(form.points(own, between, np, at_probes)).mean[:, 0]
-
-    return _for_each_draw(means, values)
+    return (2 * chosen + u[np.where(gaps > 0, gaps, np.inf).argmin(axis=1)]) / 3
 
 
 def _near_mode(
-    gamma_at: Callable[[np.ndarray], np.ndarray],
-    mode: np.ndarray,
-    root: np.ndarray,
-    vectors: np.ndarray,
+    density: Density, mode: np.ndarray, root: np.ndarray, vectors: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """The precision's gamma shape and rate, the rate's log being linear near the mode.
+    """The precision's gamma shape and scales, the scale's log being linear near the mode.
 
     That is the Laplace approximation's own order, and saves a factorisation for each draw.
     """
-    shape, rate = gamma_at(mode)
-    slopes = [np.log(gamma_at(mode + axis)[1] / gamma_at(mode - axis)[1]) / 2 for axis in root.T]
-    return shape, rate * np.exp((vectors - mode) @ np.linalg.solve(root.T, slopes))
+
+    def at(vector: np.ndarray) -> tuple[float, float]:
+        return _precision(density, density.terms(density.constrain(vector)))
+
+    shape, scale = at(mode)
+    slopes = [np.log(at(mode + axis)[1] / at(mode - axis)[1]) / 2 for axis in root.T]
+    return shape, scale * np.exp((vectors - mode) @ np.linalg.solve(root.T, slopes))

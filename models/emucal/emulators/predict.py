@@ -8,11 +8,11 @@ import numpy as np
 import xarray as xr
 
 from emucal.emulators.columns import Places, check_positions, locate
-from emucal.emulators.draw import Draw
 from emucal.emulators.emulator import Emulator, emulator_of
 from emucal.emulators.fit import seed_of
+from emucal.emulators.interface import ConditionedEmulator
 from emucal.emulators.many_runs import EXACT_RUNS
-from emucal.emulators.scaling import exp_where
+from emucal.emulators.warps import Logarithm
 from emucal.errors import EmucalWarning, InputError
 from emucal.scores import Mixture
 from emucal.storage import Result
@@ -74,7 +74,7 @@ def predict(
     if (covariance and values > MAX_JOINT) or (samples and len(x) > MAX_JOINT):
         raise InputError(f"covariances and joint draws are limited to {MAX_JOINT:,} points")
     warn_outside(emulator, x)
-    logged = emulator.columns.logged if places is None else emulator.columns.logged[places.left]
+    logged = emulator.logged if places is None else emulator.logged[places.left]
     found = np.empty((4, len(x), len(outputs)))
     for rows, mixture in mixtures(emulator, x, places=places, draws=draws, noise=noise):
         found[:, rows] = summarise(mixture, logged, level)
@@ -87,7 +87,7 @@ def predict(
     )
     if not covariance and not samples:
         return result
-    chosen = [_restrict(draw, places) for draw in emulator.draws(draws)]
+    chosen = [draw.at(places) for draw in emulator.draws(draws)]
     # Where a deterministic simulator was run, its value is known.
     unknown = np.isnan(_known(emulator, x, places))
     if covariance:
@@ -101,7 +101,7 @@ def predict(
             for draw, count in zip(chosen, counts, strict=False)
             if count
         ]
-        drawn = exp_where(rng.permutation(np.concatenate(parts)), logged)
+        drawn = Logarithm(logged).inverse(rng.permutation(np.concatenate(parts)))
         result["samples"] = outputs.label(np.where(unknown, drawn, found[0]), ("sample", "row"))
     return result
 
@@ -123,10 +123,6 @@ def outputs_at(outputs: Outputs, at: Sequence[float] | None) -> tuple[Outputs, P
     names = np.repeat(outputs.names, len(positions))
     tiled = np.tile(positions, len(outputs.names))
     return Outputs(names, outputs.coordinate, tiled), locate(outputs, names, tiled)
-
-
-def _restrict(draw: Draw, places: Places | None) -> Draw:
-    return draw if places is None else draw.at(places)
 
 
 def _known(emulator: Emulator, x: np.ndarray, places: Places | None) -> np.ndarray:
@@ -151,16 +147,18 @@ def mixtures(
     indices = emulator.spread(draws)
     width = len(emulator.runs.outputs) if places is None else len(places.left)
     # For each row, the largest array is that of the results, the runs or the warps' features.
-    warps = 10 * x.shape[1] * len(emulator.groups)
+    warps = 10 * x.shape[1] * len(emulator.median.blocks)
     step = max(CHUNK // max(len(indices) * width, min(len(emulator.runs), EXACT_RUNS), warps), 1)
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
         means, variances = np.empty((2, len(indices), len(x[rows]), width))
-        features = emulator.features(x[rows])
+        features: dict[int, Any] = {}
         for k, index in enumerate(indices):
-            draw = _restrict(emulator.draw(index), places)
-            state = draw.state(x[rows], noise=noise, features=features)
-            means[k], variances[k] = draw.mean(state), draw.variance(state)
+            draw, member = emulator.draw(index), emulator.member_of(index)
+            if member not in features:
+                features = {member: draw.features(x[rows])}
+            reading = draw.read(draw.state(x[rows], noise=noise, features=features[member]), places)
+            means[k], variances[k] = reading.mean, reading.variance
         known = _known(emulator, x[rows], places)
         exact = ~np.isnan(known)
         means[:, exact], variances[:, exact] = known[exact], 0.0
@@ -169,16 +167,16 @@ def mixtures(
 
 def summarise(mixture: Mixture, logged: np.ndarray, level: float = 0.95) -> list[np.ndarray]:
     """The mean, sd, lower and upper limits in the user's units."""
-    limits = [exp_where(mixture.quantile((1 + side * level) / 2), logged) for side in (-1, 1)]
+    logarithm = Logarithm(logged)
+    limits = [logarithm.inverse(mixture.quantile((1 + side * level) / 2)) for side in (-1, 1)]
     if logged.any():
-        means = exp_where(mixture.means + logged * mixture.variances / 2, logged)
-        lognormal = means**2 * np.expm1(logged * mixture.variances)
-        mixture = Mixture(means, np.where(logged, lognormal, mixture.variances))
+        means, slopes = logarithm.moments(mixture.means, mixture.variances)
+        mixture = Mixture(means, mixture.variances * slopes**2)
     return [mixture.mean, mixture.sd, *limits]
 
 
 def _covariance(
-    draws: list[Draw],
+    draws: list[ConditionedEmulator],
     x: np.ndarray,
     noise: bool,
     logged: np.ndarray,
@@ -190,7 +188,7 @@ def _covariance(
     for draw in draws:
         state = draw.state(x, noise=noise)
         matrix = draw.covariance(state, state).reshape(total.shape)
-        mean = exp_where(draw.mean(state).ravel() + logs * matrix.diagonal() / 2, logs)
+        mean = Logarithm(logs).moments(draw.mean(state).ravel(), matrix.diagonal())[0]
         if logs.any():
             slope, both = np.where(logs, mean, 1.0), np.outer(logs, logs)
             matrix = np.where(both, np.expm1(both * matrix), matrix) * np.outer(slope, slope)
@@ -219,5 +217,5 @@ def as_tensors(fit: Result, inputs: Any, *, draw: int | None = None) -> tuple[An
     emulator = emulator_of(fit)
     chosen = emulator.draw(draw)
     state = chosen.state(pt.as_tensor(inputs).reshape((-1, len(emulator.runs.inputs))), xp=pt)
-    mean = chosen.mean(state).ravel()
+    mean = chosen.mean(state, pt).ravel()
     return mean, chosen.covariance(state, state, pt).reshape((mean.size, mean.size))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from emucal.emulators.warps import Logarithm
 from emucal.errors import InputError
 from emucal.tables.data import Runs
 
@@ -52,13 +53,15 @@ class Scaling:
     def outputs(self, y: np.ndarray) -> np.ndarray:
         return _log_where(y, self.log_outputs)
 
+    def output_sd(self, runs: Runs) -> np.ndarray | None:
+        """The noise that the runs state, on the scale of :meth:`outputs`."""
+        if runs.sd is None:
+            return None
+        return np.nan_to_num(runs.sd / np.where(self.log_outputs, runs.y, 1.0))
+
     def restore(self, y: np.ndarray) -> np.ndarray:
         """The inverse of :meth:`outputs`."""
-        return exp_where(y, self.log_outputs)
-
-
-def exp_where(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    return np.where(mask, np.exp(np.where(mask, values, 0.0)), values) if mask.any() else values
+        return Logarithm(self.log_outputs).inverse(y)
 
 
 def _log_where(values: Any, mask: np.ndarray, xp: Any = np) -> Any:
@@ -67,4 +70,4 @@ def _log_where(values: Any, mask: np.ndarray, xp: Any = np) -> Any:
 
 def _check_positive(name: str, values: np.ndarray) -> None:
     if (values <= 0).any():
-        raise InputError(f"{name} is on a log scale, but has the value {np.nanmin(values):g}")
+        raise InputError(f"{name} is on a log scale, but has the value {np.nanmin(values):.12g}")

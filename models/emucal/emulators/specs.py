@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt
+import numpy as np
+from pydantic import BeforeValidator, Field, PositiveInt
 
 from emucal.errors import InputError
 from emucal.gp.kernels import Kernel
@@ -18,24 +19,31 @@ type Mean = Literal["zero", "constant", "linear"]
 # By default NUTS gives way to the Laplace fit where it would take more seconds than this. Sampled
 # warps get longer, as their posterior is further from normal.
 NUTS_SECONDS, FLEXIBLE_SECONDS = 75, 120
+# In an average, the members differ more than one member's draws do, so those get less time.
+AVERAGED_SECONDS = 3
 
 
-def _known_kernel(name: str) -> str:
-    Kernel.named(name)
+def _kernel_name(kernel: str | Kernel) -> str:
+    """Kernels are stored by name, so an object must be the one that its name gives."""
+    if not isinstance(kernel, str | Kernel):
+        raise InputError(f"a kernel is a name or a Kernel, got {type(kernel).__name__}")
+    name = kernel if isinstance(kernel, str) else kernel.name
+    if not np.isclose(Kernel.named(name).profile(np.zeros(1)), 1.0, rtol=1e-6, atol=0):
+        raise InputError(f"the kernel {name} must be one at a distance of zero")
     return name
 
 
 class GP(Spec):
-    """One Gaussian process for each output.
+    """Gaussian processes for each output: one if the kernel is named, and else an average of a few.
 
     Parameters
     ----------
-    kernel : str, optional
+    kernel : str or Kernel, optional
         ``"squared_exponential"``, ``"matern92"``, ``"matern52"``, ``"matern32"``, ``"matern12"``,
-        ``"matern(ORDER)"`` or ``"power_exponential(POWER)"``. Left open, it is chosen among the
-        first five, and intervals are widened if cross-validation finds them too narrow.
+        ``"matern(ORDER)"`` or ``"power_exponential(POWER)"``. Naming one asks for that one GP.
+        Left open, several kernels and structures are scored out of fold and averaged.
     mean : {"constant", "zero", "linear"}, optional
-        By default constant, or linear if that predicts better.
+        Left open, this, ``warp`` and ``uneven_noise`` are tried only if the kernel is open too.
     nugget : bool, optional
         Whether the runs scatter around the GP.
     noisy : bool, optional
@@ -45,8 +53,7 @@ class GP(Spec):
     warp : bool, optional
         Whether each input is stretched by a gentle, learned, increasing function.
     uneven_noise : bool, optional
-        Whether the nugget depends on the inputs. Left open, this, ``warp`` and a linear mean are
-        tried only if the kernel is open too.
+        Whether the nugget depends on the inputs.
     neighbours : int, optional
         Approximate the GP, in blocks of so many neighbouring runs. By default it is exact up to
         5,000 runs, and has at most 300 beyond. As many neighbours as runs make it exact.
@@ -59,7 +66,7 @@ class GP(Spec):
     """
 
     kind: Literal["gp"] = "gp"
-    kernel: Annotated[str, AfterValidator(_known_kernel)] | None = None
+    kernel: Annotated[str, BeforeValidator(_kernel_name)] | None = None
     mean: Mean | None = None
     nugget: bool | None = None
     noisy: bool | None = None
@@ -68,6 +75,13 @@ class GP(Spec):
     neighbours: Annotated[int, Field(ge=2)] | None = None
     priors: dict[Literal["beta", "precision", "nugget"], PriorLike] = {}  # noqa: RUF012
     scale: bool = True
+
+    @property
+    def averaged(self) -> bool:
+        """Whether its structure is open. A kernel or a prior on ``beta`` asks for one very GP."""
+        return (
+            self.kind == "gp" and self.kernel is None and "beta" not in self.priors and self.scale
+        )
 
 
 class DeepGP(GP):
@@ -118,26 +132,34 @@ class Sampler(Spec):
 
     method: Literal["nuts", "laplace"] | None = None
     draws: PositiveInt | None = None
-    tune: PositiveInt = 150
+    tune: PositiveInt | None = None
     chains: PositiveInt = 4
     target_accept: float = Field(default=0.8, gt=0, lt=1)
 
-    def resolve(self, runs: int, processes: int, *, flexible: bool = False) -> Sampler:
-        """Fill in the defaults. The cost is a formula, so that a seed fixes the result."""
-        alone = 250 if flexible or runs > 150 else 500
-        if runs <= 20:
+    def resolve(self, runs: int, kernels: float, *, flexible: bool, averaged: bool) -> Sampler:
+        """Fill in the defaults, for GPs that evaluate so many ``kernels`` between them.
+
+        The cost is a formula, so that a seed fixes the result.
+        """
+        draws, tune = 250 if flexible or runs > 150 or kernels > 1 else 500, 150
+        if averaged:
+            draws, tune = 128, 64
+        elif runs <= 20 and kernels == 1:
             # The posterior is then so broad that the medians' own error would show in case 2.
-            alone = 3000 if runs <= 5 else 1000
-        draws = self.draws or (250 if processes > 1 else alone)
-        gradient = 1e-4 + 2e-8 * runs**2 + 3e-11 * runs**3
-        seconds = (15 if flexible else 9) * gradient * (draws + self.tune) * self.chains * processes
-        limit = FLEXIBLE_SECONDS if flexible else NUTS_SECONDS
+            draws = 3000 if runs <= 5 else 1000
+        tune, gradient = self.tune or tune, 1e-4 + 2e-8 * runs**2 + 3e-11 * runs**3
+        steps = ((self.draws or draws) + tune) * self.chains
+        seconds = (15 if flexible else 9) * gradient * steps * kernels
+        limit = AVERAGED_SECONDS if averaged else FLEXIBLE_SECONDS if flexible else NUTS_SECONDS
         method = self.method or ("nuts" if seconds < limit else "laplace")
-        return self.but(method=method, draws=draws)
+        # Normal draws are independent, so fewer will do.
+        return self.but(
+            method=method, draws=self.draws or (draws if method == "nuts" else 32), tune=tune
+        )
 
     def steps(self, processes: int) -> int | None:
         """How many transitions all the Markov chains make, if there are any."""
-        if self.method != "nuts" or self.draws is None:
+        if self.method != "nuts" or self.draws is None or self.tune is None:
             return None
         return processes * self.chains * (self.draws + self.tune)
 
@@ -154,6 +176,11 @@ def poster(runs: Runs, kind: str | None = None) -> Model:
     weights = GP(kernel="matern52", priors=priors, **exact)
     bands = runs.outputs.coordinate is not None
     return PCAGP(components=3, shared=False, by_output=bands, weights=weights)
+
+
+def is_poster(stored: Any, runs: Runs) -> bool:
+    """Whether a result's ``stored`` specification is one of :func:`poster`'s."""
+    return any(stored == poster(runs, kind).model_dump() for kind in ("gp", "pca"))
 
 
 def as_model(model: Model | str | None, runs: Runs) -> Model:

@@ -13,7 +13,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from emucal.folds import some_rows
 from emucal.gp.exact import JITTER, Points, Projection, Terms
-from emucal.gp.kernels import Kernel
+from emucal.gp.kernels import Correlation
 from emucal.gp.partition import Partition
 
 # There are up to this many anchors for each run of a block.
@@ -33,7 +33,7 @@ class Blocked:
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: Correlation,
         beta: np.ndarray,
         points: Points,
         y: np.ndarray,

@@ -3,13 +3,13 @@
 The ``k`` columns of ``y`` are independent functions that share one kernel.
 """
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from emucal.gp.kernels import Kernel
+from emucal.gp.kernels import Correlation, pairs_of
 
 # Added to every diagonal and never changed. Larger values cost accuracy on smooth simulators.
 JITTER = 1e-10
@@ -41,28 +41,38 @@ class Terms(NamedTuple):
     dof: int
 
 
-@lru_cache(maxsize=2)
-def _pairs(count: int) -> np.ndarray:
-    """The mask of a square matrix's entries above its diagonal."""
-    return ~np.tri(count, dtype=bool)
+class Gradient(NamedTuple):
+    """Of some function of the :class:`Terms`, in each thing that they depend on."""
+
+    z: np.ndarray
+    beta: np.ndarray
+    nugget: np.ndarray  # (n,)
+    trend: np.ndarray
+    y: np.ndarray
 
 
 class Exact:
     """Raises ``LinAlgError`` if the correlation matrix is not positive definite."""
 
     def __init__(
-        self, kernel: Kernel, beta: np.ndarray, points: Points, y: np.ndarray, *, keep: bool = False
+        self,
+        kernel: Correlation,
+        beta: np.ndarray,
+        points: Points,
+        y: np.ndarray,
+        *,
+        keep: bool = False,
     ) -> None:
         """``keep`` holds on to what :meth:`gradient` needs."""
         self.kernel, self.beta, self.points = kernel, beta, points
-        # The kernel costs as much as the factorisation, so it is evaluated for one triangle only.
-        matrix, pairs = kernel.distance(points.z, points.z, beta), _pairs(len(y))
-        distance = matrix[pairs]
-        matrix[pairs] = correlation = kernel.profile(distance)
+        correlation, pullback = kernel.among(points.z, beta)
         if keep:
-            self._slope = kernel.slope(distance, correlation)
-        del distance, correlation
-        matrix.flat[:: len(y) + 1] = 1 + JITTER + points.nugget
+            self._pullback = pullback
+        del pullback
+        matrix = np.zeros((len(y), len(y)))
+        matrix[pairs_of(len(y))] = correlation
+        del correlation
+        np.fill_diagonal(matrix, 1 + JITTER + points.nugget)
         lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         log_det = np.nan if failed else 2 * np.log(lower.diagonal()).sum()
         if not np.isfinite(log_det):
@@ -84,19 +94,18 @@ class Exact:
         self.alpha = self.whiten.T @ residual
         self.terms = Terms(log_det, np.vdot(residual, residual), len(y) - trend.shape[1])
 
-    def gradient(self, by_log_det: float, by_quadratic: float) -> tuple[np.ndarray, ...]:
-        """Gradients in ``z``, ``beta`` and each run's nugget, of a function of :attr:`terms`."""
+    def gradient(self, by_log_det: float, by_quadratic: float) -> Gradient:
+        """That of a function of :attr:`terms`, given its derivatives in them."""
         # One triangle of the inverse, projected off the regressors, less the residuals' square.
         half = lapack.dlauum(self.whiten, lower=True)[0]
         half *= by_log_det
         for size, factor in ((by_log_det, self._trend_rows), (by_quadratic, self.alpha)):
             if factor.size:
                 half = blas.dsyrk(-size, factor.T, 1.0, half, trans=1, lower=1, overwrite_c=True)
-        upper = half.T
-        by_nugget = upper.diagonal().copy()
-        upper.flat[:: len(upper) + 1] = 0.0
-        upper[_pairs(len(upper))] *= self._slope
-        return (*self.kernel.pullback(self.points.z, self.beta, upper + half), by_nugget)
+        by_y = 2 * by_quadratic * self.alpha
+        by_trend = 2 * by_log_det * self._trend_rows @ self._unmix.T - by_y @ self.coefficients.T
+        by_z, by_beta = self._pullback(2 * half.T[pairs_of(len(half))])
+        return Gradient(by_z, by_beta, half.diagonal().copy(), by_trend, by_y)
 
     @cached_property
     def _trend_rows(self) -> np.ndarray:

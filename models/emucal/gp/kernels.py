@@ -4,8 +4,11 @@ Each is written once against an array namespace ``xp``: NumPy or ``pytensor.tens
 """
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, is_dataclass
+from functools import lru_cache
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -13,56 +16,75 @@ from scipy.spatial.distance import cdist
 
 from emucal.errors import InputError
 
-FAMILIES = ("power_exponential", "matern")
 NAMED = {
-    "squared_exponential": ("power_exponential", 2.0),
-    "matern92": ("matern", 4.5),
-    "matern52": ("matern", 2.5),
-    "matern32": ("matern", 1.5),
-    "matern12": ("matern", 0.5),
+    "squared_exponential": "power_exponential(2)",
+    "matern92": "matern(4.5)",
+    "matern52": "matern(2.5)",
+    "matern32": "matern(1.5)",
+    "matern12": "matern(0.5)",
 }
 # Beyond this order the Bessel function overflows, and the kernel is squared exponential anyway.
 MAX_ORDER = 20
 # With more pairs of points than this in each member, a batch is quicker one member at a time.
 LOOP_PAIRS = 1000
 
+# From a gradient in the correlation of each pair of runs, to those in the points and in beta.
+type Pullback = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-@dataclass(frozen=True)
-class Kernel:
-    """``exp(-sum(beta |d|^order))``, or the Matern function of ``sqrt(sum(beta d^2))``."""
 
-    family: str
-    order: float
+@lru_cache(maxsize=4)
+def pairs_of(count: int) -> np.ndarray:
+    """The mask of a square matrix's entries above its diagonal."""
+    return ~np.tri(count, dtype=bool)
 
-    @classmethod
-    def named(cls, name: str) -> "Kernel":
-        """Read a name in ``NAMED``, ``"matern(3.2)"`` or ``"power_exponential(1.5)"``."""
-        text = name.strip().lower().replace("-", "_")
-        if text in NAMED:
-            return cls(*NAMED[text])
-        family, _, order = text.removesuffix(")").partition("(")
-        if family not in FAMILIES or not order.replace(".", "", 1).isdecimal():
+
+class Kernel(ABC):
+    """A stationary correlation: a function of the distance ``sum(beta |a - b|^power)``.
+
+    For a kernel of your own, subclass this as a frozen dataclass whose fields are numbers, write
+    :meth:`profile`, and give an instance as ``GP(kernel=...)``. A result stores the class's name
+    and those numbers, so the class must be imported wherever the result is used.
+    """
+
+    _families: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Kernel._families[cls.__name__.lower()] = cls
+
+    @staticmethod
+    def named(name: str) -> "Kernel":
+        """Read a name in ``NAMED``, or a family with its numbers, such as ``"matern(3.2)"``."""
+        text = name.strip().lower()
+        family, _, numbers = NAMED.get(text.replace("-", "_"), text).partition("(")
+        try:
+            kind = Kernel._families[family.replace("_", "").replace("-", "")]
+            return kind(*map(float, numbers.removesuffix(")").replace(",", " ").split()))
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError):
             raise InputError(
-                f"no kernel {name!r}; expected {', '.join(NAMED)}, "
-                "matern(ORDER) or power_exponential(POWER)"
-            )
-        limit = MAX_ORDER if family == "matern" else 2
-        if not 0 < float(order) <= limit:
-            raise InputError(f"the {family} kernel takes a value in (0, {limit}], got {order}")
-        return cls(family, float(order))
+                f"no kernel {name!r}; expected {', '.join(NAMED)}, matern(ORDER), "
+                "power_exponential(POWER), or a subclass of Kernel that has been imported"
+            ) from None
 
     @property
-    def code(self) -> np.ndarray:
-        """The kernel as model data, so that one compiled model serves them all."""
-        return np.array([FAMILIES.index(self.family), self.order])
-
-    @classmethod
-    def from_code(cls, code: np.ndarray) -> "Kernel":
-        return cls(FAMILIES[int(code[0])], float(code[1]))
+    def name(self) -> str:
+        """The text from which :meth:`named` makes this kernel again."""
+        if not is_dataclass(self):
+            raise InputError(f"the kernel {type(self).__name__} must be a dataclass of numbers")
+        return f"{type(self).__name__}({', '.join(map(str, astuple(self)))})"
 
     @property
     def power(self) -> float:
-        return 2.0 if self.family == "matern" else self.order
+        return 2.0
+
+    @abstractmethod
+    def profile(self, distance: Any, xp: Any = np) -> Any:
+        """The correlation at a given :meth:`distance`. It must be one at zero."""
+
+    def slope(self, distance: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+        """The derivative of :meth:`profile`, given its value. A complex step finds it exactly."""
+        return np.where(distance > 0, self.profile(distance + 1e-40j).imag * 1e40, 0.0)
 
     def __call__(self, a: Any, b: Any, beta: Any, xp: Any = np) -> Any:
         """Correlations (..., m, n) between the points ``a`` (..., m, d) and ``b`` (..., n, d).
@@ -86,10 +108,62 @@ class Kernel:
             for k, weight in enumerate(beta)
         )
 
+    def among(self, z: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        """The correlation of each of the :func:`pairs_of` the points ``z`` (n, d).
+
+        The kernel costs as much as factorising its matrix, so it is found for one triangle only.
+        """
+        pairs = pairs_of(len(z))
+        distance = self.distance(z, z, beta)[pairs]
+        correlation = self.profile(distance)
+
+        def pullback(by_pair: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            upper, centred = np.zeros(pairs.shape), z - z[0]
+            upper[pairs] = by_pair * self.slope(distance, correlation)
+            by_distance = upper + upper.T
+            if self.power == 2:
+                pull = by_distance.sum(axis=1)[:, None] * centred - by_distance @ centred
+            else:
+                pull = np.empty_like(z)
+                for k, column in enumerate(z.T):
+                    gap = column[:, None] - column
+                    size = np.where(gap == 0, 1.0, np.abs(gap))
+                    pull[:, k] = (by_distance * gap * size ** (self.power - 2)).sum(axis=1)
+            return self.power * beta * pull, (centred * pull).sum(axis=0)
+
+        return correlation, pullback
+
+
+@dataclass(frozen=True)
+class PowerExponential(Kernel):
+    """``exp(-sum(beta |d|^order))``. Order 2 is the squared exponential."""
+
+    order: float
+
+    def __post_init__(self) -> None:
+        _check_order("power_exponential", self.order, 2)
+
+    @property
+    def power(self) -> float:
+        return self.order
+
     def profile(self, distance: Any, xp: Any = np) -> Any:
-        """The correlation at a given :meth:`distance`."""
-        if self.family == "power_exponential":
-            return xp.exp(-distance)
+        return xp.exp(-distance)
+
+    def slope(self, distance: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+        return -correlation
+
+
+@dataclass(frozen=True)
+class Matern(Kernel):
+    """The Matern function of ``sqrt(sum(beta d^2))``. A higher ``order`` is smoother."""
+
+    order: float
+
+    def __post_init__(self) -> None:
+        _check_order("matern", self.order, MAX_ORDER)
+
+    def profile(self, distance: Any, xp: Any = np) -> Any:
         return _matern(self.order, self._scaled(distance, xp), xp)
 
     def _scaled(self, distance: Any, xp: Any = np) -> Any:
@@ -97,9 +171,6 @@ class Kernel:
         return xp.sqrt(2 * self.order * distance + 1e-26)
 
     def slope(self, distance: np.ndarray, correlation: np.ndarray) -> np.ndarray:
-        """The derivative of :meth:`profile`, given its value."""
-        if self.family == "power_exponential":
-            return -correlation
         order, s = self.order, self._scaled(distance)
         if order > 1:
             # It is the Matern function of one order less, which shares the exponential if any.
@@ -117,27 +188,63 @@ class Kernel:
         # Rough kernels have no derivative where points coincide, and nothing to move there.
         return np.where(distance > 0, -order * steep, 0.0)
 
-    def pullback(
-        self, z: np.ndarray, beta: np.ndarray, by_distance: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Gradients in ``z`` (n, d) and ``beta``, from a symmetric one in ``distance(z, z)``."""
-        if self.power == 2:
-            z = z - z[0]
-            pull = by_distance.sum(axis=1)[:, None] * z - by_distance @ z
-        else:
-            pull = np.empty_like(z)
-            for k, column in enumerate(z.T):
-                gap = column[:, None] - column
-                size = np.where(gap == 0, 1.0, np.abs(gap))
-                pull[:, k] = (by_distance * gap * size ** (self.power - 2)).sum(axis=1)
-        return 2 * self.power * beta * pull, 2 * (z * pull).sum(axis=0)
+
+@dataclass(frozen=True)
+class Additive:
+    """A kernel over all inputs, plus the same kernel over each input alone.
+
+    Its ``beta`` is (3, d): the joint kernel's, each one-input kernel's, and the variance of each
+    of those relative to the joint kernel's. The sum is divided by its total variance.
+    """
+
+    kernel: Kernel
+
+    def __call__(self, a: Any, b: Any, beta: Any, xp: Any = np) -> Any:
+        kernel = self.kernel
+        if xp is not np:
+            gaps = abs(a[..., :, None, :] - b[..., None, :, :]) ** kernel.power
+            alone = (kernel.profile(gaps * beta[1], xp) * beta[2]).sum(axis=-1)
+            return (kernel(a, b, beta[0], xp) + alone) / (1 + beta[2].sum())
+        a, b = _first_if_shifted(a, b)
+        total = kernel(a, b, beta[0])
+        for k, (own_beta, variance) in enumerate(beta[1:].T):
+            gaps = np.abs(a[..., :, None, k] - b[..., None, :, k]) ** kernel.power
+            total += variance * kernel.profile(own_beta * gaps)
+        return total / (1 + beta[2].sum())
+
+    def among(self, z: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        """See :meth:`Kernel.among`."""
+        joint, joint_pullback = self.kernel.among(z, beta[0])
+        alone = [self.kernel.among(z[:, k, None], beta[1, k, None]) for k in range(z.shape[1])]
+        variance = 1 + beta[2].sum()
+        total = sum((v * part[0] for v, part in zip(beta[2], alone, strict=True)), joint) / variance
+
+        def pullback(by_pair: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            by_pair, by_beta = by_pair / variance, np.empty_like(beta)
+            by_z, by_beta[0] = joint_pullback(by_pair)
+            for k, (correlation, own_pullback) in enumerate(alone):
+                by_own_z, by_own_beta = own_pullback(by_pair)
+                by_z[:, k] += beta[2, k] * by_own_z[:, 0]
+                by_beta[1:, k] = beta[2, k] * by_own_beta[0], by_pair @ correlation
+            by_beta[2] -= by_pair @ total
+            return by_z, by_beta
+
+        return total, pullback
+
+
+type Correlation = Kernel | Additive
+
+
+def _check_order(family: str, order: float, limit: float) -> None:
+    if not 0 < order <= limit:
+        raise InputError(f"the {family} kernel takes a value in (0, {limit}], got {order:g}")
 
 
 def coincide(a: Any, b: Any, xp: Any = np) -> Any:
     """The mask (..., m, n) of the pairs of points that are equal; see :meth:`Kernel.__call__`."""
     if xp is np:
         a, b = _first_if_shifted(a, b)
-    return Kernel.named("squared_exponential").distance(a, b, xp.ones(a.shape[-1]), xp) <= 0
+    return PowerExponential(2.0).distance(a, b, xp.ones(a.shape[-1]), xp) <= 0
 
 
 def _first_if_shifted(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,8 +8,8 @@ of small exact ones. It sees both the long range and the shortest distances betw
 import numpy as np
 
 from emucal.folds import some_rows
-from emucal.gp.exact import Exact, Points, Terms
-from emucal.gp.kernels import Kernel
+from emucal.gp.exact import Exact, Gradient, Points, Terms
+from emucal.gp.kernels import Correlation
 from emucal.gp.partition import Partition
 
 # The number of first runs, and of runs in each later block.
@@ -34,9 +34,15 @@ class Vecchia:
     """The part of :class:`Exact` that a likelihood needs, for runs in :func:`vecchia_order`."""
 
     def __init__(
-        self, kernel: Kernel, beta: np.ndarray, points: Points, y: np.ndarray, *, keep: bool = False
+        self,
+        kernel: Correlation,
+        beta: np.ndarray,
+        points: Points,
+        y: np.ndarray,
+        *,
+        keep: bool = False,
     ) -> None:
-        self.points = points
+        self._shapes = points.z.shape, beta.shape, len(y), points.trend.shape, y.shape
         rows, nugget = np.arange(len(y)), np.broadcast_to(points.nugget, len(y))
         sets = [np.r_[rows[:FIRST], rows[k : k + BLOCK]] for k in rows[FIRST::BLOCK]]
         self._parts = []
@@ -45,13 +51,11 @@ class Vecchia:
             self._parts.append((sign, own, Exact(kernel, beta, some, y[own], keep=keep)))
         self.terms = Terms(*np.sum([sign * np.array(gp.terms) for sign, _, gp in self._parts], 0))
 
-    def gradient(self, by_log_det: float, by_quadratic: float) -> tuple[np.ndarray, ...]:
-        """Gradients in ``z``, ``beta`` and each run's nugget, of a function of :attr:`terms`."""
-        count, inputs = self.points.z.shape
-        by_z, by_beta, by_nugget = np.zeros((count, inputs)), np.zeros(inputs), np.zeros(count)
+    def gradient(self, by_log_det: float, by_quadratic: float) -> Gradient:
+        """See :meth:`Exact.gradient`."""
+        total = Gradient(*map(np.zeros, self._shapes))
         for sign, rows, gp in self._parts:
-            parts = gp.gradient(sign * by_log_det, sign * by_quadratic)
-            by_z[rows] += parts[0]
-            by_beta += parts[1]
-            by_nugget[rows] += parts[2]
-        return by_z, by_beta, by_nugget
+            found = gp.gradient(sign * by_log_det, sign * by_quadratic)
+            for name, whole, part in zip(Gradient._fields, total, found, strict=True):
+                whole[... if name == "beta" else rows] += part
+        return total

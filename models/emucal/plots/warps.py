@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from emucal.emulators.emulator import Emulator, emulator_of
+from emucal.emulators.gp_member import GPMember
 from emucal.emulators.predict import predict
 from emucal.errors import InputError
 from emucal.plots.style import GREY, PALETTE, figure, panels, plain
@@ -23,16 +24,24 @@ def plot_warp(fit: Result, *, component: int = 0) -> Figure:
         Which of the emulator's GPs, if they have hyperparameters of their own.
     """
     emulator = emulator_of(fit)
-    if not 0 <= component < len(emulator.groups):
-        raise InputError(f"component must be from 0 to {len(emulator.groups) - 1}, got {component}")
-    form, scaling = emulator.plan.forms[component], emulator.scaling
+    members = _gp_members(emulator)
+    if not 0 <= component < len(members[0].used):
+        raise InputError(f"component must be from 0 to {len(members[0].used) - 1}, got {component}")
+    places, scaling = (
+        map(emulator.locate, emulator.spread(min(WARPS, len(emulator)))),
+        emulator.scaling,
+    )
     drawn = [
-        emulator.values(index)[component] for index in emulator.spread(min(WARPS, len(emulator)))
+        (form := members[k].forms[component], form.complete(members[k].values(own)[component]))
+        for k, own in places
+        if component < len(members[k].forms)
     ]
     made, axes = panels(len(scaling.names))
     for k, (axis, column) in enumerate(zip(axes, scaling.varying, strict=True)):
         x = _section(emulator, column)
-        z = np.array([form.points(values, scaling.inputs(x)).z[:, k] for values in drawn]).T
+        z = np.array(
+            [form.points(values, scaling.inputs(x))[0].z[:, k] for form, values in drawn]
+        ).T
         axis.plot(x[:, column], (z - z.min(axis=0)) / np.ptp(z, axis=0), PALETTE[0], alpha=0.25)
         axis.plot(x[[0, -1], column], [0, 1], "--", color=GREY, label="no warp")
         runs = emulator.runs.x[:, column]
@@ -80,11 +89,18 @@ def plot_realisations(
         axis.plot(x[:, k], found["samples"].T, color=PALETTE[0], alpha=0.5, linewidth=0.7)
         if len(emulator.scaling.names) == 1:
             axis.plot(runs.x[:, k], runs.y[:, column], ".", color=PALETTE[1], label="runs")
-        warps = dict.fromkeys(form.summary()["warp"] for form in emulator.plan.forms)
+        warps = dict.fromkeys(form.warp_name for own in _gp_members(emulator) for form in own.forms)
         title = "Stationary GP" if list(warps) == ["none"] else f"Warp: {'; '.join(warps)}"
         axis.set(xlabel=plain(name), ylabel=plain(place["output"]), title=title)
     axes[0, 0].legend(frameon=False)
     return made
+
+
+def _gp_members(emulator: Emulator) -> list[GPMember]:
+    members = [member for member in emulator.members if isinstance(member, GPMember)]
+    if not members:
+        raise InputError("this figure is for emucal's own GP emulators")
+    return members
 
 
 def _section(emulator: Emulator, column: int) -> np.ndarray:

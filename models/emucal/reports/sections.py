@@ -46,8 +46,7 @@ def emulator_sections(fit: xr.DataTree, units: Units) -> list[Section]:
     figures = []
     if emulator.runs.outputs.coordinate is not None:
         figures.append(("The simulator's runs.", validation.plot_runs(fit, units=units)))
-    warped = [k for k, form in enumerate(emulator.plan.forms[: len(emulator.groups)]) if form.layer]
-    if warped:
+    if warped := emulator.members[0].warped():
         figures.append(("The learned warp: steep is quick.", plot_warp(fit, component=warped[0])))
     sections = [Section("Emulator", describe(emulator), figures=figures)]
     if not posterior.data_vars:

@@ -26,7 +26,7 @@ from emucal.stellar.whole import DWARFS, PASSIVE, whole_runs
 from emucal.storage import Result, save
 
 # Raise this when the same grid would give another emulator: it is part of the cache's key.
-RECIPE = 2
+RECIPE = 3
 RIDGE_RUNS = 20
 PROPERTIES = ("log_teff", "log_g", "eep")
 # Fits tabulate the emulator this finely: a quarter and a half of MIST's own spacing.
@@ -194,8 +194,7 @@ class Isochrones:
         loadings = median.columns.loadings[:, median.blocks[0]][self._rows]
         # Errors count relative to their size, and more where more stars share them.
         steps = np.exp(median.columns.offset[self.emulator.runs.outputs.columns["log_step"]])
-        typical = np.sqrt(np.median(median.processes[0].leave_one_out()[1]))
-        sd = np.hypot(typical * np.linalg.norm(loadings, axis=2), 0.01)
+        sd = np.sqrt(np.median(median.leave_one_out()[1], axis=0)[self._rows] + 0.01**2)
         weight = (steps[:, None] ** 0.25 / sd)[..., None]
         scores = principal((weight * loadings).reshape(self._rows.size, -1), self._rank)[0]
         own = (weight * self._loadings).reshape(self._rows.size, -1)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from emucal.emulators.align import COORDINATE, register, resample
 from emucal.errors import InputError
 from emucal.stellar.grid import STRUCTURE
 from emucal.stellar.grid_runs import grid_runs
+from emucal.stellar.stages import COORDINATE, register, resample
 from emucal.tables.data import Outputs, Runs
 
 # The first DWARFS points are even in log mass, up to the EEP of the mid main sequence.

@@ -1,0 +1,119 @@
+"""Fit one GP at its posterior mode."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from emucal.emulators.density import Density
+from emucal.emulators.form import Form, Training, Values
+from emucal.emulators.layers import Ridge
+from emucal.emulators.process import Process
+from emucal.emulators.warps import OutputWarp, WarpFamily
+from emucal.gp.exact import Exact
+from emucal.sampling.laplace import Mode, find_mode
+
+
+class Peak(NamedTuple):
+    """A GP's posterior given standardised weights, and its highest point."""
+
+    density: Density
+    mode: Mode
+    size: float  # what the weights were divided by
+
+    @property
+    def form(self) -> Form:
+        return self.density.form
+
+    @property
+    def start(self) -> Values:
+        """The unconstrained hyperparameters, from which a similar GP's search can start."""
+        return self.density.unpack(self.mode.vector)
+
+    @property
+    def values(self) -> Values:
+        return self.density.constrain(self.mode.vector)
+
+    def warp(self, y: np.ndarray) -> OutputWarp | None:
+        """The learned warp, if there is one, of the weights ``y`` in their own units."""
+        if self.density.family is None:
+            return None
+        centre, width = self.density.family.place(self.values["output_warp"])
+        return OutputWarp.around(y, self.size * centre, self.size * width)
+
+    def condition(self, data: Training) -> tuple[Process, Training, OutputWarp | None]:
+        """The GP at this mode given ``data``, then those runs as it sees them, and their warp."""
+        values = dict(self.values)
+        if warp := self.warp(data.weights):
+            data = data._replace(weights=warp.forward(data.weights))
+        if "precision" in values:
+            scale = np.std(data.weights) if warp else self.size
+            values["precision"] = values["precision"] / scale**2
+        return Process(self.form, values, data), data, warp
+
+    def needs_nugget(self) -> bool:
+        """Whether the nugget adds more to the log likelihood than Akaike's price for it."""
+        if not self.form.nugget:
+            return False
+        values = self.form.complete(self.values)
+        found = [
+            self.density.likelihood({**values, "nugget": g})[0] for g in (values["nugget"], 1e-300)
+        ]
+        return bool(found[0] - found[1] > 1)
+
+
+def effective_count(peak: Peak, data: Training | None = None) -> float:
+    """How many independent functions of equal variance the weights amount to.
+
+    Counting a hundred minute components as a hundred replicates would pin their shared
+    hyperparameters down falsely. This is Satterthwaite's number for what the GP leaves to chance,
+    its whitened residuals: one smooth trend can dominate the weights while those are many
+    and alike.
+    """
+    gp = (
+        peak.condition(data)[0].gp
+        if data
+        else Process(peak.form, peak.values, peak.density.data).gp
+    )
+    assert isinstance(gp, Exact)
+    residuals = np.linalg.solve(gp.whiten.T, gp.alpha)
+    products = residuals.T @ residuals
+    return float(products.trace() ** 2 / (products**2).sum())
+
+
+def starting_points(form: Form, u: np.ndarray) -> list[Values]:
+    """Unconstrained values to search from: a smooth function and a wiggly one, unwarped."""
+    inputs = u.shape[1]
+    natural = -2 * np.log(np.maximum(np.ptp(u, axis=0), 1e-3))
+    wiggly = np.log(max(len(u) ** (2 / inputs) / 2, 10) / inputs)
+    plain = {name: np.zeros(shape) for name, (_, shape) in form.shaping(inputs).items()}
+    plain |= {"output_warp": np.zeros(2), "precision": np.array(0.0)}
+    plain |= {"additive_beta": np.full(inputs, 2.0), "additive_variance": np.full(inputs, -1.5)}
+    return [
+        {**plain, "beta": natural + beta, "nugget": np.array(nugget)}
+        for beta, nugget in ((np.log(2 / inputs), -6.0), (wiggly, -3.0))
+    ]
+
+
+def find_peak(
+    form: Form,
+    data: Training,
+    near: Sequence[Values] = (),
+    *,
+    warped: bool = False,
+    steps: int = 60,
+    standardise: bool = True,
+) -> Peak:
+    """Search from each point ``near`` the mode, or else afresh. Those points may be partial."""
+    size = data.size(form) if standardise else 1.0
+    # A nearly singular likelihood turns rounding error into another path for the search. Rounding
+    # far below the jitter keeps a change of units or origin from doing that.
+    data = data.over(size)
+    data = data._replace(u=data.u.round(9), weights=data.weights.round(9))
+    family = WarpFamily(data.weights) if warped else None
+    density, fresh = Density(form, data, family), starting_points(form, data.u)
+    starts = [{**fresh[0], **own} for own in near] or fresh
+    if isinstance(form.layer, Ridge) and not any(form.layer_variable in own for own in near):
+        planes = form.layer.starts(data.u.shape[1])
+        starts = [{**starts[0], form.layer_variable: plane} for plane in planes]
+    return Peak(density, find_mode(density, map(density.pack, starts), steps=steps), size)

@@ -1,0 +1,58 @@
+"""One GP, given its hyperparameters and conditioned on its runs."""
+
+from typing import Any
+
+import numpy as np
+
+from emucal.emulators.form import Form, Training, Values
+from emucal.gp.blocked import Blocked
+from emucal.gp.exact import Exact, Projection
+
+
+class Process:
+    """Variances are relative to the GP's own, which is one over its precision.
+
+    Raises ``LinAlgError`` if the runs are too close together for these hyperparameters.
+    """
+
+    def __init__(self, form: Form, values: Values, data: Training, features: Any = None) -> None:
+        self.form, self.values = form, form.complete(values)
+        points, self.amplitude = form.points(self.values, data.u, np, features, data.noise(form))
+        weights = data.weights / self.amplitude[:, None]
+        given = (form.correlation, form.beta(self.values), points, weights)
+        blocks = form.approximation
+        self.gp: Exact | Blocked = (
+            Blocked(*given, blocks.neighbours, np.array(blocks.beta)) if blocks else Exact(*given)
+        )
+
+    def project(self, u: Any, xp: Any = np, features: Any = None) -> tuple[Projection, Any, Any]:
+        """The weights at ``u`` (m, d), then the nugget and the amplitude (m,) there.
+
+        The mean is that of the weights. Variances are still to be multiplied by the
+        squared amplitude.
+        """
+        points, amplitude = self.form.points(self.values, u, xp, features)
+        found = self.gp.project(points, xp)
+        return found._replace(mean=found.mean * amplitude[:, None]), points.nugget, amplitude
+
+    def predict(self, u: np.ndarray, features: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The mean (m, k) and the variance (m,) of new runs at ``u``."""
+        found, nugget, amplitude = self.project(u, np, features)
+        return found.mean, (found.variance + nugget) * amplitude**2
+
+    def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each run's error (n, k) and variance (n,) given the others."""
+        errors, variances = self.gp.leave_one_out()
+        return errors * self.amplitude[:, None], variances * self.amplitude**2
+
+    def error_root(self, weights: np.ndarray) -> np.ndarray:
+        """A root (r, k) of the covariance between weights that share the GP, times their precision.
+
+        They share a kernel but not a variance. Their leave-one-out errors give its shape, and the
+        drawn precision moves it as a whole.
+        """
+        size, (errors, variances) = weights.shape[1], self.leave_one_out()
+        quadratic = np.vdot(weights / self.amplitude[:, None], self.gp.alpha[:, :size])
+        pooled = quadratic / self.form.functions(weights)
+        standard = errors[:, :size] / np.sqrt(variances[:, None] * pooled)
+        return np.linalg.qr(standard * np.sqrt(self.gp.terms.dof / len(weights)), mode="r")

@@ -1,0 +1,136 @@
+"""Decide how several outputs are modelled: warped, aligned, together or apart.
+
+Each choice is made with a plain GP, by its leave-one-out errors in the outputs' own units.
+"""
+
+import numpy as np
+
+from emucal.emulators.align import Alignment
+from emucal.emulators.basis import MAX_COMPONENTS, principal
+from emucal.emulators.form import Training
+from emucal.emulators.latent import NUMBERED, Latent, standardise
+from emucal.emulators.selection.score import clearly_better
+from emucal.emulators.selection.search import FOLDED_RUNS, SCORE_COLUMNS, Search
+from emucal.emulators.specs import GP
+from emucal.emulators.warps import OutputWarp
+from emucal.folds import some_rows
+from emucal.tables.data import Outputs
+
+# The widths of the warps that are tried, as shares of an output's range.
+WIDTHS = (0.3, 0.1, 0.03, 0.01, 0.001)
+# Each part slows every later stage, so there are at most this many. Of more outputs than the
+# second number, none is tried alone.
+MAX_PARTS, MAX_TRIED = 12, 200
+
+
+def weights_of(
+    latent: Latent, u: np.ndarray, columns: np.ndarray, most: int = MAX_COMPONENTS
+) -> tuple[Training, np.ndarray]:
+    """The principal components' weights for some columns, and their axes."""
+    scores, axes = principal(latent.centred(columns), most)
+    return Training(u, scores, latent.variances(columns, axes)), axes
+
+
+class Screen:
+    """One plain GP for some latent ``columns``, on the runs ``rows``."""
+
+    def __init__(self, spec: GP, latent: Latent, u: np.ndarray, columns: np.ndarray) -> None:
+        self.latent, self.u, self.rows = latent, u, some_rows(len(u), FOLDED_RUNS)
+        data, axes = weights_of(latent, u, columns)
+        search = Search(spec, data.rows(self.rows), axes)
+        self.plain = search.plain
+        self.errors = search.errors(search.plain) @ axes * latent.scales[columns]
+
+    def losses(self, errors: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """(n,) each run's root mean square of ``errors`` in those columns, in their own scales."""
+        return np.sqrt((standardise(errors, self.latent.scales[columns]) ** 2).mean(axis=1))
+
+
+def choose_maps(
+    spec: GP, latent: Latent, u: np.ndarray, outputs: Outputs, series: tuple[str, ...]
+) -> tuple[OutputWarp | None, Alignment | None]:
+    """A warp or an alignment of the plain outputs in ``latent``, if either is clearly better."""
+    every = np.arange(len(outputs))
+    screen = Screen(spec, latent, u, every)
+    y, plain = latent.y[screen.rows], screen.losses(screen.errors, every)
+    options: list[tuple[np.ndarray, OutputWarp | None, Alignment | None]] = []
+    # The mean of a noisy simulator's warped runs would not give the mean of the runs themselves.
+    if not spec.noisy and (warp := _choose_warp(screen)) is not None:
+        warped = Latent.of(latent[:2], latent.sd, outputs, series, warp)
+        errors = Screen(spec, warped, u, every).errors
+        options.append(
+            (screen.losses(y - warp.inverse(warp.forward(y) - errors), every), warp, None)
+        )
+    for alignment in _alignments(latent, outputs):
+        aligned = latent.aligned(alignment)
+        errors = Screen(spec, aligned, u, np.arange(len(aligned.scales))).errors
+        found = alignment.restore(aligned.y[screen.rows] - errors)
+        options.append((screen.losses(y - found, every), None, alignment))
+    better = [option for option in options if clearly_better(option[0], plain)]
+    return min(better, key=lambda option: option[0].mean())[1:] if better else (None, None)
+
+
+def _choose_warp(screen: Screen) -> OutputWarp | None:
+    """For each family of outputs, the warp under which the screen's own GP errs least."""
+    latent, rows = screen.latent, screen.rows
+    families = [own for own in latent.families if latent.scales[own].any()][:MAX_TRIED]
+    chosen, peak = np.array(OutputWarp.none(len(latent.scales))), screen.plain.peaks[0]
+    for own in families:
+        y, some = latent.y[:, own], some_rows(len(own), 2 * SCORE_COLUMNS)
+        places = [(at, width * np.ptp(y)) for at in np.quantile(y, [0, 0.5, 1]) for width in WIDTHS]
+        seen = y[rows][:, some]
+        warps = [OutputWarp.around(seen, *place) for place in places]
+        warped = np.hstack([warp.forward(seen) for warp in warps])
+        process = peak.condition(Training(screen.u[rows], warped))[0]
+        means = np.hsplit(warped - process.leave_one_out()[0], len(warps))
+        losses = [
+            screen.losses(seen - warp.inverse(mean), own[some])
+            for warp, mean in zip(warps, means, strict=True)
+        ]
+        best = int(np.argmin(np.mean(losses, axis=1)))
+        if clearly_better(losses[best], screen.losses(screen.errors[:, own[some]], own[some])):
+            chosen[:, own] = OutputWarp.around(y, *places[best])
+    return OutputWarp(*chosen) if chosen[2:].any() else None
+
+
+def _alignments(latent: Latent, outputs: Outputs) -> list[Alignment]:
+    """Only complete curves without stated noise are aligned, and only if every output is one."""
+    complete = latent.sd is None and not latent.imputation_sd.any() and not outputs.passive
+    if not complete or len(latent.families) > MAX_PARTS:
+        return []
+    curve, position = np.empty(len(outputs), dtype=int), np.empty(len(outputs))
+    for k, own in enumerate(latent.families):
+        if len(own) < NUMBERED or not latent.scales[own].any():
+            return []
+        curve[own] = k
+        position[own] = np.arange(len(own)) if outputs.position is None else outputs.position[own]
+    found = [Alignment.of(latent.y, curve, position, feature) for feature in ("peak", "front")]
+    return [alignment for alignment in found if alignment]
+
+
+def partition(spec: GP, latent: Latent, u: np.ndarray) -> list[np.ndarray]:
+    """The columns of each part. Whatever remains together comes last.
+
+    Outputs that share a GP have correlated errors, which a calibration needs to know. So a family
+    leaves the others only if its own GP is clearly better, or its errors are unrelated to theirs.
+    """
+    families = [own for own in latent.families if latent.scales[own].any()]
+    every = np.arange(len(latent.scales))
+    if not 1 < len(families) <= MAX_TRIED:
+        return [every]
+    few = len(families) <= MAX_PARTS
+    spec = spec if few else spec.but(kernel="matern52")
+    joint, ratios = Screen(spec, latent, u, every), {}
+    leading = np.hstack([principal(joint.errors[:, own], 1)[0][:, :1] for own in families])
+    # Uncorrelated errors stay within three standard errors of that.
+    related = np.abs(np.corrcoef(leading.T) - np.eye(leading.shape[1])) > 3 / np.sqrt(len(leading))
+    for k, own in enumerate(families):
+        alone, together = Screen(spec, latent, u, own), joint.losses(joint.errors[:, own], own)
+        losses = alone.losses(alone.errors, own) * np.exp(alone.plain.optimism)
+        if clearly_better(losses, together) or (few and len(related) > k and not related[k].any()):
+            ratios[k] = losses.mean() / together.mean()
+    # Of many outputs, only those that are twice as good alone are worth a GP of their own.
+    leaving = [k for k in sorted(ratios, key=ratios.__getitem__) if few or ratios[k] < 0.5]
+    parts = [families[k] for k in sorted(leaving[:MAX_PARTS])]
+    rest = np.setdiff1d(every, np.concatenate([every[:0], *parts]))
+    return sorted([*parts, *[rest] * bool(latent.scales[rest].any())], key=len)

@@ -1,0 +1,188 @@
+"""Find the few GPs whose average predicts some weights best."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emucal.emulators.form import Training, Values
+from emucal.emulators.modes import Peak, effective_count, find_peak
+from emucal.emulators.selection import candidates
+from emucal.emulators.selection.candidates import Structure
+from emucal.emulators.selection.score import Forecasts, Score, clearly_better
+from emucal.emulators.specs import GP
+from emucal.errors import InputError
+from emucal.folds import folds, some_rows
+
+# These only bound the search's cost. Candidates are fitted to at most the first number of runs,
+# and forecast at most the second, in so many columns. The most promising few are then refitted.
+SEARCH_RUNS, SCORE_RUNS, SCORE_COLUMNS, FINALISTS = 300, 1000, 24, 4
+# Up to this many runs there are three to eight folds, of about so many runs in all. Beyond it,
+# half of the runs are enough to fit to, and the others are a test.
+FOLDED_RUNS, FOLD_BUDGET = 200, 400
+
+type Starts = tuple[int, ...]
+
+
+class Trial(NamedTuple):
+    """A structure at its posterior mode, with a GP for the weights from each of ``starts`` on."""
+
+    structure: Structure
+    starts: Starts
+    peaks: list[Peak]
+    score: Score
+    optimism: float  # Akaike's allowance, where hyperparameters saw the runs that were scored
+    folds: Sequence[list[Peak]] = ()  # the peaks without each fold
+
+    @property
+    def promise(self) -> float:
+        """The score that it is expected to have on new runs."""
+        return self.score.value + self.optimism
+
+
+def split(data: Training, starts: Starts) -> list[Training]:
+    return [data.columns(slice(*pair)) for pair in pairwise([*starts, None])]
+
+
+def best_of(trials: Sequence[Trial | None]) -> Trial:
+    if not any(trials):
+        raise InputError("these runs are too close together for the model; allow it a nugget")
+    return min((trial for trial in trials if trial), key=lambda trial: trial.promise)
+
+
+class Search:
+    """Fits and scores GPs for the weights in ``data``, starting with ``plain``, the best plain one.
+
+    ``axes`` turns the weights into the columns that are scored. Without it, there is one weight,
+    which is an output itself.
+    """
+
+    def __init__(self, spec: GP, data: Training, axes: np.ndarray | None = None) -> None:
+        self.spec, self.data = spec, data.rows(some_rows(len(data.u), SCORE_RUNS))
+        self._axes = np.ones((1, 1))
+        if axes is not None:
+            varying = axes[:, np.abs(axes).max(axis=0) > 1e-12]
+            self._axes = varying[:, some_rows(varying.shape[1], SCORE_COLUMNS)]
+        runs = len(self.data.u)
+        fitted = min(SEARCH_RUNS, runs // 2 if spec.averaged and runs > FOLDED_RUNS else runs)
+        self._seen = np.isin(np.arange(runs), some_rows(runs, fitted))
+        self._tried: list[Trial] = []
+        self._fold_starts: dict[int, list[Values]] = {}
+        structures = candidates.plain(spec, scaled=spec.scale or axes is not None)
+        self.plain = best_of([self._fit(structure, []) for structure in structures])
+        if data.weights.shape[1] > 1:
+            # One count for all that follow, as it sets the weight of their likelihoods.
+            self._tried, count = [], effective_count(self.plain.peaks[0])
+            self.plain = best_of([self.trial(self.plain.structure.but(count=count))])
+
+    def _peaks(
+        self, structure: Structure, starts: Starts, rows: np.ndarray, near: Sequence[Values]
+    ) -> list[Peak]:
+        parts = split(self.data.rows(rows), starts)
+        form = structure.form.over(parts[0].u)
+        return [find_peak(form, part, near, warped=structure.warped) for part in parts]
+
+    def _forecasts(self, peaks: list[Peak], starts: Starts, seen: np.ndarray) -> Forecasts:
+        return Forecasts.of(peaks, split(self.data, starts), self._axes, seen)
+
+    def _fit(
+        self, structure: Structure, near: Sequence[Values], starts: Starts = (0,)
+    ) -> Trial | None:
+        seen = self._seen
+        peaks = self._peaks(structure, starts, seen, near)
+        try:
+            forecasts = self._forecasts(peaks, starts, seen)
+        except np.linalg.LinAlgError:
+            return None
+        score, density = (
+            Score.of(forecasts if seen.all() else forecasts.rows(~seen)),
+            peaks[0].density,
+        )
+        if not np.isfinite(score.value):
+            return None
+        values = len(seen) * density.form.functions(density.data.weights)
+        self._tried.append(
+            Trial(structure, starts, peaks, score, seen.all() * density.size / values)
+        )
+        return self._tried[-1]
+
+    def trial(self, structure: Structure, starts: Starts = (0,)) -> Trial | None:
+        """``structure``, fitted from the plain GP's mode as its folds will be. None if singular."""
+        for tried in self._tried:
+            if (tried.structure, tried.starts) == (structure, starts):
+                return tried
+        return self._fit(structure, [self.plain.peaks[0].start], starts)
+
+    def errors(self, trial: Trial) -> np.ndarray:
+        """(n, k) the leave-one-out errors of all weights under one shared GP."""
+        return trial.peaks[0].condition(self.data)[0].leave_one_out()[0]
+
+    def finalists(self, *, warpable: bool) -> list[Trial]:
+        """Add ingredients one at a time while they help, and then try the other kernels."""
+        spec, required = self.spec, candidates.required(self.spec, self.data.u)
+        allowed = [self.trial(self.plain.structure.but(**change)) for change in required]
+        base = best = best_of(allowed)
+        form, data = base.structure.form, self.data.rows(self._seen)
+        noisy = bool(spec.nugget) or base.peaks[0].needs_nugget()
+        changes = list(candidates.optional(spec, form, data, noisy=noisy, warpable=warpable))
+        alone = [self.trial(base.structure.but(**change)) for change in changes]
+        # An ingredient whose gain does not pay for it alone may still do so beside another.
+        helpful = [k for k, own in enumerate(alone) if own and own.score.value < base.promise]
+        taken: dict[str, Any] = {}
+        for k in sorted(helpful, key=lambda k: best_of([alone[k]]).promise):
+            if not changes[k].keys() & taken:
+                trial = self.trial(best.structure.but(**changes[k]))
+                if trial and trial.promise < best.promise:
+                    best, taken = trial, taken | changes[k]
+        together = {k: v for own in candidates.TOGETHER if own in changes for k, v in own.items()}
+        best = best_of([best, self.trial(base.structure.but(**together))])
+        for other in candidates.plain(spec):
+            self.trial(best.structure.but(kernel=other.form.kernel))
+        ranked = sorted(self._tried, key=lambda trial: trial.promise)
+        if spec.warp or spec.uneven_noise or spec.kind == "deep":
+            ranked = [t for t in ranked if any(t.structure.has(change) for change in required)]
+        # Leave-one-out can flatter all of the best, so the simplest structure is scored too.
+        simplest = [own for own in allowed if own][:1]
+        return list({id(own): own for own in [*ranked[:FINALISTS], *simplest]}.values())
+
+    def out_of_fold(self, trial: Trial) -> Trial | None:
+        """``trial`` with its honest score, or None if some fold cannot be fitted."""
+        if not self._seen.all():
+            return trial
+        runs, forecasts, fitted = len(self._seen), [], []
+        for k, held in enumerate(folds(runs, int(np.clip(FOLD_BUDGET // runs, 3, 8)))):
+            if k not in self._fold_starts:
+                plain = self._peaks(self.plain.structure, (0,), ~held, [self.plain.peaks[0].start])
+                self._fold_starts[k] = [plain[0].start]
+            fitted.append(self._peaks(trial.structure, trial.starts, ~held, self._fold_starts[k]))
+            try:
+                forecasts.append(self._forecasts(fitted[-1], trial.starts, ~held).rows(held))
+            except np.linalg.LinAlgError:
+                return None
+        score = Score.of(Forecasts(*map(np.concatenate, zip(*forecasts, strict=True))))
+        return (
+            trial._replace(score=score, optimism=0.0, folds=fitted)
+            if score.value < np.inf
+            else None
+        )
+
+    def ranked(self, splits: Sequence[Starts] = ((0,),), *, warpable: bool = False) -> list[Trial]:
+        """The finalists by their out-of-fold score, the best first.
+
+        ``splits`` are the ways in which the weights may be shared out between GPs. Any but the
+        first makes every later stage slower, so it is used only if it is clearly better.
+        """
+        trials = [self.trial(own.structure, splits[0]) for own in self.finalists(warpable=warpable)]
+        if self.spec.kernel and len(trials) == len(splits) == 1:
+            return [best_of(trials)]
+        scored = [found for trial in trials if trial and (found := self.out_of_fold(trial))]
+        best = best_of(scored)
+        for starts in splits[1:]:
+            trial = self.trial(best.structure, starts)
+            rival = trial and trial.promise < best.promise and self.out_of_fold(trial)
+            if rival and clearly_better(rival.score.losses, best.score.losses):
+                scored.append(rival)
+        return sorted(scored, key=lambda trial: trial.promise)
