@@ -157,7 +157,7 @@ def _variances(
             total[2 + inputs + k] += (change**2).sum(axis=0) / 2
     total /= len(unit)
     total[1] -= total[0] ** 2
-    return total[1:] * (total[1] > (1e-12 * centre) ** 2)
+    return total[1:] * (total[1] > (1e-12 * np.asarray(centre)) ** 2)
 
 
 def _summarise(

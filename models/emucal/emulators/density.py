@@ -124,13 +124,14 @@ class Density:
         """The runs' log density, and its gradient in each hyperparameter."""
         form, features, noise, (u, weights, _) = self.form, self.features, self._noise, self.data
         points, amplitude = form.points(values, u, np, features, noise)
-        log_jacobian, count = 0.0, self.marginal.count
+        log_jacobian: Any = 0.0
+        count = self.marginal.count
         if self.family:
             steps = values["output_warp"] + 1e-30j * np.eye(2)
             stepped = [self.family.standardised(step, weights) for step in steps]
             weights, log_jacobian = (part.real for part in stepped[0])
         y, precision = weights / amplitude[:, None], values.get("precision", 1.0)
-        found: Any = self.marginal(
+        found = self.marginal(
             points.z, form.beta(values), points.nugget, points.trend, y, precision
         )
         value, by_z, by_beta, by_nugget, by_trend, by_y, by_precision = found

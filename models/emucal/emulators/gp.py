@@ -45,7 +45,10 @@ def observe_runs(form: Form, data: Training, values: Values, points: Points, amp
     def logp(y: Any, *parameters: Any) -> Any:
         z, beta, nugget, trend, sd, precision, _ = parameters
         given = z, beta, nugget, trend, y / sd[:, None], precision
-        return WithGradient(marginal, len(given))(*given)[0] - marginal.count * pt.log(sd).sum()
+        return (
+            WithGradient(marginal.__call__, len(given))(*given)[0]
+            - marginal.count * pt.log(sd).sum()
+        )
 
     def random(*given: Any, rng: np.random.Generator, size: Any = None) -> np.ndarray:
         """The flat prior on the mean cannot be drawn from, so its coefficients are zero here."""

@@ -62,7 +62,7 @@ def sample_process(
     density, mode = peak.density, peak.mode.vector
     root = covariance_root(density, mode)
     vectors, statistics = _draw_vectors(density, mode, root, sampler, rng, advance)
-    shape, flat = vectors.shape[:2], vectors.reshape(np.prod(vectors.shape[:2]), -1)
+    shape, flat = vectors.shape[:2], np.concatenate(vectors)
     draws = [density.constrain(vector) for vector in flat]
     each = bool(statistics) or len(data.u) <= FEW_RUNS
     if "precision" not in draws[0] and (form.approximation or not each):

@@ -20,7 +20,8 @@ from emucal.tables import Outputs, read_inputs
 
 # Work proceeds in pieces of about this many numbers.
 CHUNK = 2_000_000
-MAX_VALUES = 200_000_000
+# The command line streams its predictions. In Python, they take 32 bytes a value.
+MAX_VALUES, MAX_HELD = 200_000_000, 50_000_000
 MAX_JOINT = 5_000
 
 
@@ -69,8 +70,11 @@ def predict(
         raise InputError(f"level must lie between 0 and 1, got {level}")
     outputs, places = outputs_at(emulator.runs.outputs, at)
     values = len(x) * len(outputs)
-    if values * max(samples, 1) > MAX_VALUES:
-        raise InputError(f"too much to predict at once: the limit is {MAX_VALUES:,} values")
+    if values * max(samples, 1) > MAX_HELD:
+        raise InputError(
+            f"too much to predict at once: the limit is {MAX_HELD:,} values; predict some rows at "
+            "a time, as `emucal predict` does"
+        )
     if (covariance and values > MAX_JOINT) or (samples and len(x) > MAX_JOINT):
         raise InputError(f"covariances and joint draws are limited to {MAX_JOINT:,} points")
     warn_outside(emulator, x)

@@ -1,7 +1,7 @@
 """The log marginal likelihood of a GP's runs, with its gradient in closed form."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Marginal(NamedTuple):
         trend: np.ndarray,
         y: np.ndarray,
         precision: np.ndarray,
-    ) -> tuple[float | np.ndarray, ...]:
+    ) -> tuple[Any, ...]:
         """The log density, then its gradient in each argument.
 
         ``z`` is (n, d), ``nugget`` (n,) and ``trend`` (n, q). With ``gamma``, the ``precision``

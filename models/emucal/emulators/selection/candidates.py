@@ -13,7 +13,7 @@ KERNELS = ("squared_exponential", "matern52", "matern32")
 GENTLE = Monotone(style="gentle")
 # A product of one-input functions is additive once the output is warped, so these are also tried
 # together, even if none helps alone.
-TOGETHER = ({"additive": True}, {"layer": GENTLE}, {"warped": True})
+TOGETHER: tuple[dict[str, Any], ...] = ({"additive": True}, {"layer": GENTLE}, {"warped": True})
 
 
 class Structure(NamedTuple):
@@ -33,7 +33,7 @@ class Structure(NamedTuple):
 def plain(spec: GP, *, scaled: bool = True) -> list[Structure]:
     """A stationary GP for each kernel that may be chosen."""
     priors = {str(name): prior for name, prior in spec.priors.items()}
-    options = {"mean": spec.mean or "constant", "nugget": spec.nugget is not False}
+    options: dict[str, Any] = {"mean": spec.mean or "constant", "nugget": spec.nugget is not False}
     return [
         Structure(Form(kernel=kernel, priors=priors, scaled=scaled, **options))
         for kernel in ([spec.kernel] if spec.kernel else KERNELS)
