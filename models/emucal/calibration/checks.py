@@ -8,7 +8,6 @@ from emucal.calibration.problem import Problem
 from emucal.calibration.response import inputs_at
 from emucal.calibration.spacing import far_from_runs
 from emucal.emulators.emulator import Emulator
-from emucal.emulators.interface import root_of
 from emucal.findings import Finding
 from emucal.folds import some_rows
 

@@ -13,8 +13,8 @@ from emucal.calibration.options import Case
 from emucal.calibration.problem import Problem, common_range
 from emucal.calibration.response import Response, inputs_at
 from emucal.calibration.sites import Sites
-from emucal.emulators.draw import Draw, root_of
 from emucal.emulators.emulator import Emulator
+from emucal.emulators.interface import ConditionedEmulator, root_of
 from emucal.emulators.many_runs import EXACT_RUNS
 from emucal.errors import InputError
 from emucal.gp.kernels import Kernel
@@ -26,7 +26,7 @@ DISCREPANCY_KERNEL = Kernel.named("matern52")
 MAX_DENSE = 3000
 
 
-def draw_of(emulator: Emulator, index: int) -> Draw:
+def draw_of(emulator: Emulator, index: int) -> ConditionedEmulator:
     """Step A's draw for an outer index, which the strict cut counts beyond the draws."""
     return emulator.draw(None if index == MEDIAN else index % len(emulator))
 
@@ -65,7 +65,7 @@ class Likelihood:
         self._function: dict[int, tuple[Callable[[Any], np.ndarray], np.ndarray]] = {}
         self._known = None if problem.noise_levels or problem.curves else self._pool({})
         emulator, settings = problem.emulator, len(sites.settings)
-        rank = settings * (emulator.median.columns.loadings.shape[1] + 1)
+        rank = settings * emulator.median.rank
         self.integrates = case not in (1, "strict")
         self.dense = (
             problem.discrepancy
@@ -81,7 +81,7 @@ class Likelihood:
                 f"{len(sites)} distinct observations at {settings} settings need too large a "
                 f"covariance: the limit is {MAX_DENSE} correlated ones"
             )
-        runs, processes = min(len(emulator.runs), EXACT_RUNS), len(emulator.groups)
+        runs, processes = min(len(emulator.runs), EXACT_RUNS), len(emulator.median.reducible)
         simple = settings == 1 and not self.dense and self._known is not None
         held = width**2 + len(sites) * (1 if simple else max(width, rank // settings))
         self._step = max(int(CHUNK / max(held, min(settings * runs, CHUNK / 64))), 1)
@@ -94,7 +94,7 @@ class Likelihood:
         """A drawn function cannot be pickled, and is drawn again from its seed."""
         return self.__dict__ | {"_function": {}}
 
-    def draw(self, index: int) -> Draw:
+    def draw(self, index: int) -> ConditionedEmulator:
         return draw_of(self.problem.emulator, index)
 
     def noise_variance(self, values: Values) -> np.ndarray:
@@ -324,7 +324,7 @@ class Likelihood:
             if name == emulator.runs.outputs.coordinate:
                 lower, upper = common_range(emulator, problem.sites.output)
                 possible &= (lower <= value) & (value <= upper)
-            elif name in emulator.plan.log:
+            elif name in emulator.log:
                 possible &= value > 0
             elif name == "autocorrelation" and problem.curves is not None:
                 possible &= (value >= 0) & (value < 1)

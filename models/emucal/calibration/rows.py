@@ -83,8 +83,7 @@ class Rows:
     @cached_property
     def _examples(self) -> list[Any]:
         """The median, and the first and last draws of each member of the emulator."""
-        member_of = getattr(self.emulator, "member_of", lambda _: 0)
-        members = np.array([member_of(index) for index in range(len(self.emulator))])
+        members = np.array([self.emulator.member_of(index) for index in range(len(self.emulator))])
         ends = [np.flatnonzero(members == member)[[0, -1]] for member in np.unique(members)]
         return [self.emulator.draw(index) for index in (None, *np.ravel(ends).tolist())]
 
@@ -103,10 +102,10 @@ class Rows:
         position = None if outputs.position is None else outputs.position
         if position is not None:
             position = np.minimum(position + np.diff(position, append=np.inf) / 2, position.max())
-        count = draw.factor(state).shape[-1]
+        count = draw.rank
         errors, leftover = np.eye(count + 2)[:, None, :count], np.eye(count + 2)[:, count, None]
         point = np.zeros(len(outputs), dtype=int)
-        found = realise(draw, state, point, outputs, outputs.name, position, errors, leftover)
+        found = realise(draw, state, point, self.emulator, outputs.name, position, errors, leftover)
         moved = (np.abs(found[:-1] - found[-1]) > 1e-9 * np.ptp(found, axis=0) + 1e-140).any(axis=1)
         return Errors(moved[:-1], bool(moved[-1]))
 
@@ -122,9 +121,9 @@ class Rows:
             if self.error_scale and live.leftover and self.needs[1]
             else None
         )
-        point, outputs = self.point[-len(self.site) :], self.emulator.runs.outputs
+        point, emulator = self.point[-len(self.site) :], self.emulator
         position = position if self.moving else self.position
-        return realise(draw, state, point, outputs, self.output, position, errors, leftover, xp)
+        return realise(draw, state, point, emulator, self.output, position, errors, leftover, xp)
 
     def _processes(self, draw: Any, state: Any, live: np.ndarray, normals: Any, xp: Any) -> Any:
         """The error processes (..., m, Q) at the distinct inputs.

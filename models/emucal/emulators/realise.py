@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 
 from emucal.emulators.columns import STENCIL, Places, locate
-from emucal.emulators.draw import Draw, State
+from emucal.emulators.emulator import Emulator
+from emucal.emulators.interface import ConditionedEmulator
+from emucal.emulators.readings import State, unlogged
 from emucal.tables.data import Outputs
 
 
 def realise(
-    draw: Draw,
+    draw: ConditionedEmulator,
     state: State,
     point: np.ndarray,
-    outputs: Outputs,
+    emulator: Emulator,
     names: np.ndarray,
     position: Any,
     errors: Any = None,
@@ -33,35 +35,18 @@ def realise(
     leftover : (..., N), optional
         Standard normals for the error that no two outputs share.
     """
-    columns = draw.columns
+    outputs = emulator.runs.outputs
     if position is None or isinstance(position, np.ndarray):
         places = locate(outputs, names, position)
     else:
         places = _locate_tensor(outputs, names, position, xp)
-
-    def at_rows(table: Any) -> Any:
-        table = table if xp is np else xp.as_tensor(table)
-        return (places.weight[..., None] * table[places.index]).sum(axis=-2)
-
-    def combine(coefficients: Any, table: Any) -> Any:
-        rows = at_rows(table)
-        if not point.any() and rows.ndim == 2:
-            return coefficients[..., 0, :] @ rows.T
-        return (coefficients[..., point, :] * rows).sum(axis=-1)
-
-    value = at_rows(columns.offset[:, None])[..., 0] + combine(state.weights, columns.basis)
-    if errors is not None:
-        value = value + combine(state.scale * errors[..., :-1], columns.loadings)
-        if columns.doubt.size:
-            value = value + combine(state.doubt * errors[..., -1:], columns.doubt)
-    if leftover is not None:
-        midpoint = columns.midpoint if xp is np else xp.as_tensor(columns.midpoint)
-        variance = abs(at_rows(columns.leftover[:, None])[..., 0])
-        variance = variance + places.between**2 * midpoint[places.left]
-        # The root has no derivative at zero.
-        value = value + xp.sqrt(variance + 1e-300) * leftover
-    logged = columns.logged[[outputs.columns[name][0] for name in names.tolist()]]
-    return xp.where(logged, xp.exp(value * logged), value) if logged.any() else value
+    logged = emulator.logged[[outputs.columns[name][0] for name in names.tolist()]]
+    reading = unlogged(draw.read(state, places, point, xp), logged, xp)
+    if errors is None and leftover is None:
+        return reading.centre
+    if errors is None:
+        errors = xp.zeros_like(state.rest)[..., None] * np.zeros(draw.rank)
+    return reading.realised(errors, 0.0 if leftover is None else leftover)
 
 
 def _locate_tensor(outputs: Outputs, names: np.ndarray, position: Any, xp: Any) -> Places:

@@ -112,6 +112,7 @@ class Emulation(Sampler):
         GP | DeepGP | PCAGP | Literal["gp", "pca", "deep", "poster"] | None, BeforeValidator(_model)
     ] = None
     log: Several[str] = Field(default_factory=list)
+    log_likelihood: bool | None = None
 
 
 class Validation(Spec):
