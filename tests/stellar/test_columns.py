@@ -12,6 +12,7 @@ from emucal.stellar.cluster.observed import prepare
 from emucal.stellar.grid import BUNDLED_BANDS, read_grid
 from emucal.stellar.photometry import iter_photometry, read_photometry
 from emucal.stellar.reading import read_cluster
+from emucal.stellar.values import scale_of
 
 
 def read(text, **options):
@@ -62,6 +63,9 @@ def meanings(text):
         ("v,b_v,v_r / 9,.5,0.4", "V=v B_V=b_v V_R=v_r"),
         ("v,b_v,v_r / 9,.5,33", "V=v B_V=b_v"),
         ("G,BP,Vr,RV,R_V,v_b / 9,9.4,0.4,-0.4,-0.4,12", "G=G BP=BP"),
+        ("G,BP,v_h,V_b,v_k / 9,9.4,3,-0.4,3", "G=G BP=BP"),
+        ("v,v_i / 9,0.9", "V=v V_I=v_i"),
+        ("VMag,BMag / 9,9.5", "V=VMag B=BMag"),
         ("G,BP,V_R,V_phi / 9,9.4,0.4,220", "G=G BP=BP"),
         ("V,B-V,V-R / 9,.5,0.4", "V=V B_V=B-V V_R=V-R"),
         ("G,BP,U,V,W / 9,9.4,10,9,3", "G=G BP=BP"),
@@ -73,6 +77,7 @@ def meanings(text):
         # Gaia's own parameters, and other people's.
         ("Gmag,Teff,logg,[Fe/H] / 9,5000,4,0", "G=Gmag"),
         ("Gmag,Teff,e_Teff,logg / 9,5000,50,4", "G=Gmag teff=Teff teff_sd=e_Teff log_g=logg"),
+        ("GMAG,TEFF,b_TEFF,FEH,e_FEH / 9,5000,4900,0,.1", "G=GMAG feh=FEH feh_sd=e_FEH"),
         ("Gmag,teff / 9,5000", "G=Gmag teff=teff"),
         ("Vmag,Teff / 9,5000", "V=Vmag teff=Teff"),
     ],
@@ -124,6 +129,11 @@ def test_units_in_names_are_converted():
     assert stars.extra("membership")[0] == pytest.approx(0.8)
     with pytest.raises(InputError, match="is in 'pc'"):
         read("V,parallax (pc) / 9,3")
+
+
+def test_units_as_archives_write_them():
+    units = ["Magnitude[mag]", "mag(AB)", "---", "mmag", "km / s"]
+    assert [scale_of("magnitude", unit) for unit in units] == [1, 1, 1, 0.001, None]
 
 
 @pytest.mark.parametrize("name", ["stars.fits", "stars.vot", "stars.ecsv", None])

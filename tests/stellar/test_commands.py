@@ -72,7 +72,7 @@ def test_a_dry_run_says_how_the_table_was_understood(run, tmp_path):
         "in.csv: 3 rows",
         "  V: m1, 3 values, errors from e_m1",
         "  G: G, 2 values, no errors given",
-        "  passed over (taken for a radial velocity): Vr",
+        "  passed over (taken for a velocity): Vr",
         "  passed over: x",
         "  passbands: Bessell_V, Gaia_G_DR2Rev of UBVRIplus (recomputed)",
         "Dry run: nothing was computed or written.",

@@ -10,6 +10,7 @@ from scipy import stats
 import emucal as ec
 from emucal.cli import main
 from emucal.priors import as_prior
+from emucal.stellar.bands import extinction_law
 from emucal.stellar.field import catalogue
 from emucal.stellar.field.populations import population_density
 from emucal.stellar.field.priors import tabulate
@@ -165,6 +166,18 @@ def test_a_bad_band_is_discounted_and_named(grid, fit):
     residuals = [table.loc[row, f"residual_{band}"] for row, band in enumerate(spoilt)]
     assert np.median(residuals) == pytest.approx(1.5, abs=0.05)
     assert truth["teff"].between(table["teff_lower"], table["teff_upper"]).mean() > 0.8
+
+
+def test_heavily_reddened_stars_are_recovered(grid, fit):
+    own = grid.sel(feh=0, log_age=9.0, eep=[330, 400, 560])
+    seen = (
+        own[ALL_BANDS].to_dataarray() + 8 + extinction_law(ALL_BANDS)(4.0, own["log_teff"].values)
+    )
+    stars = seen.T.to_pandas().assign(parallax=10**0.4, teff=10 ** own["log_teff"].values)
+    table = ec.fit_stars(stars.assign(parallax_sd=0.02), grid=fit, priors={"av": "Uniform(0, 9)"})
+    np.testing.assert_allclose(table["av"], 4, atol=0.1)
+    assert list(table["flag"]) == [""] * 3
+    assert table.filter(like="residual").abs().max(axis=None) < 0.02
 
 
 def test_a_poor_fit_is_flagged_where_no_band_can_be_blamed(grid, fit):

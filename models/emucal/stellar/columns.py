@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emucal.errors import InputError
-from emucal.stellar.bands import WAVELENGTHS, gaia_release
+from emucal.stellar.bands import gaia_release
 from emucal.stellar.spelling import (
     Speller,
     error_stems,
@@ -19,6 +19,7 @@ from emucal.stellar.spelling import (
     known_band,
     split_unit,
 )
+from emucal.stellar.values import UNITS, is_placeholder, is_plausible, median_of, scale_of
 from emucal.tables import Table
 from emucal.tables.table import listed, quoted
 
@@ -39,23 +40,10 @@ OTHER_NAMES = {
     ),
 }
 SPECTROSCOPY = ("teff", "log_g", "feh")
-# For each kind of quantity, what one of each unit is worth in the first, which the fits use.
-_ANGLES = {"mas": 1.0, "marcsec": 1.0, "arcsec": 1e3, "as": 1e3, "uas": 1e-3, "uarcsec": 1e-3}
-_ANGLES |= {"milliarcsec": 1.0, "\N{GREEK SMALL LETTER MU}as": 1e-3, "deg": 3.6e6}
-UNITS = {
-    "magnitude": {"mag": 1.0, "mag(ab)": 1.0, "abmag": 1.0, "ab": 1.0, "vega": 1.0, "mmag": 1e-3},
-    "parallax": _ANGLES,
-    "parallax_hip": _ANGLES,
-    "teff": {"k": 1.0, "kk": 1e3},
-    "membership": {"1": 1.0, "%": 0.01, "percent": 0.01},
-}
-# Catalogues write numbers such as 99.99 or -999 where they have no magnitude, and 9.999 where
-# they have no colour.
-NO_MAGNITUDE, NINES = 40, np.array([9.9, 9.99, 9.999, 9.9999])
 # G_BP and G_RP name both Gaia's magnitudes and its colours, which are usually near these values.
 _GAIA_COLOURS = {"BP": -0.5, "RP": 0.7}
 # Columns that VizieR's copies of Gaia have, beside temperatures fitted to Gaia's own photometry.
-_GAIA_MARKS = {"Gmag", "BPmag", "RPmag", "RA_ICRS", "A0", "AG", "b_Teff", "DR3Name"}
+_GAIA_MARKS = {"gmag", "bpmag", "rpmag", "source", "ra_icrs", "a0", "ag", "b_teff", "dr3name"}
 # What shows a table's Gaia release: the epoch of its positions, or columns that DR3 dropped.
 _EPOCHS, _DR2_COLUMNS = {2015.5: "DR2", 2016.0: "DR3"}, {"teff_val", "a_g_val", "lum_val"}
 
@@ -101,21 +89,6 @@ class Layout:
         return {name: self.reasons.get(name, "") for name in self.columns if name not in taken}
 
 
-def is_placeholder(values: np.ndarray, *, colour: bool) -> np.ndarray:
-    """Which numbers stand for a missing magnitude or colour."""
-    nines = np.isclose(np.abs(values)[:, None], NINES, rtol=1e-6, atol=0).any(axis=1)
-    return (np.abs(values) > NO_MAGNITUDE) | (nines & (colour | (values < 0)))
-
-
-def colour_range(first: str, second: str) -> tuple[float, float]:
-    """Generous limits on ``first - second``, from the hottest star to a reddened M dwarf."""
-    if first not in WAVELENGTHS or second not in WAVELENGTHS:
-        return -9.0, 9.0
-    apart = np.log(WAVELENGTHS[second] / WAVELENGTHS[first])
-    blue, red = -1.0 - 1.5 * abs(apart), 2.0 + 9 * abs(apart)
-    return (blue, red) if apart > 0 else (-red, -blue)
-
-
 def find_layout(
     table: Table,
     bands: Sequence[str],
@@ -141,11 +114,8 @@ class _Header:
     def __init__(
         self, table: Table, bands: Sequence[str], ignore: Sequence[str], rename: Mapping[str, str]
     ) -> None:
-        self.table, self.bands, self.layout = (
-            table,
-            list(bands),
-            Layout(table.where, table.notes, table.columns),
-        )
+        self.table, self.bands = table, list(bands)
+        self.layout = Layout(table.where, table.notes, table.columns)
         self.reasons = self.layout.reasons
         self.reasons |= dict.fromkeys(table.require(ignore), "ignored")
         # A column that the user has named is taken as that, whatever it looks like.
@@ -204,17 +174,17 @@ class _Header:
             return usual is not None
         for other, name in self.names.items():
             if self.speller.band(name) == colour[0]:
-                if_magnitude = _median(self._values(other) - values)
+                if_magnitude = median_of(self._values(other) - values)
                 if np.isfinite(if_magnitude):
-                    return abs(_median(values) - usual) < abs(if_magnitude - usual)
-        return _is_plausible(values, colour)
+                    return abs(median_of(values) - usual) < abs(if_magnitude - usual)
+        return is_plausible(values, colour)
 
     def _doubt(self, column: str, term: Term) -> str:
         """Why a column is probably not the photometry that its name could mean."""
         name, unit = self.names[column], self.units[column]
-        if unit and _scale("magnitude", unit) is None:
+        if scale_of("magnitude", unit) is None:
             return f"its unit is {unit}"
-        if name.endswith("Mag") and len(name) <= len("BPMag"):
+        if re.fullmatch(r"\w\w?Mag", name) and any(n.endswith("mag") for n in self.names.values()):
             return "an absolute magnitude, as VizieR writes them"
         if fold(name) == "b" and ("l" if name == "b" else "L") in self.names.values():
             return "the Galactic latitude"
@@ -222,18 +192,32 @@ class _Header:
             return "a velocity, beside U, V and W"
         if fold(name) == "r_v" and not has_minus(name):
             return "an extinction law or a velocity"
-        if fold(name) in ("v_r", "vr") and not has_minus(name) and not self._is_v_minus_r(name):
-            return "taken for a radial velocity"
-        if len(term) == 2 and not _is_plausible(values := self._values(column, colour=True), term):
-            return f"no {' - '.join(term)} is {_median(values):.3g}"
+        if re.fullmatch(r"[Vv][ _.]?[A-Za-z]", name) and self._is_velocity(name):
+            return "taken for a velocity"
+        if len(term) == 2 and not is_plausible(values := self._values(column, colour=True), term):
+            return f"no {' - '.join(term)} is {median_of(values):.3g}"
         return ""
 
-    def _is_v_minus_r(self, name: str) -> bool:
-        """Whether it is in capitals, or another colour is written in the same way."""
+    def _is_velocity(self, name: str) -> bool:
+        """Tell a velocity such as v_r or V_h from a colour, by how the header writes the others."""
+        names = set(self.names.values())
+        if fold(name[-1]) != "r":
+            return not (
+                name.isupper()
+                or (name.islower() and bool(names & {"v", "vmag", "v_mag"}))
+                or self._has_like(name)
+            )
         if self.folded & {"v_phi", "v_z", "v_t", "vphi", "vz"}:
-            return False
-        alike = [name.translate(str.maketrans("VRvr", new)) for new in ("BVbv", "VIvi", "RIri")]
-        return name == "V_R" or any(other in self.names.values() for other in alike)
+            return True
+        return name != "V_R" and not self._has_like(name)
+
+    def _has_like(self, name: str) -> bool:
+        """Whether another of Johnson's colours is written in the same way as ``name``."""
+        first, last = (
+            str.upper if letter.isupper() else str.lower for letter in (name[0], name[-1])
+        )
+        alike = {first(a) + name[1:-1] + last(b) for a, b in ("UB", "BV", "VI", "RI")}
+        return bool(alike.intersection(self.names.values()) - {name})
 
     def _prefer(self, columns: list[str], meaning: str) -> str:
         """One of several columns for the same thing: the one that says so most plainly."""
@@ -246,7 +230,7 @@ class _Header:
         best, *others = sorted(columns, key=rank)
         # A bare letter such as R or V has other meanings, which the values can show.
         for other in others:
-            apart = abs(_median(self._values(best) - self._values(other)))
+            apart = abs(median_of(self._values(best) - self._values(other)))
             if len(self.names[best]) == 1 and best not in self.asked and apart > 1:
                 best = other
         self.reasons |= {c: f"{quoted(best)} gives {meaning}" for c in columns if c != best}
@@ -263,8 +247,8 @@ class _Header:
         order = sorted(magnitudes, key=lambda band: (not is_sure[band], band not in ("G", "V")))
         for band in order[1:]:
             colour = values[band] - values[order[0]]
-            if not is_sure[band] and not _is_plausible(colour, (band, order[0])):
-                reason = f"no {band} - {order[0]} is {_median(colour):.3g}"
+            if not is_sure[band] and not is_plausible(colour, (band, order[0])):
+                reason = f"no {band} - {order[0]} is {median_of(colour):.3g}"
                 self.reasons[chosen.pop((band,))] = reason
 
     def _check_enough(self) -> None:
@@ -349,14 +333,16 @@ class _Header:
         """
         used = self.layout.used
         has_gaia = any(band in ("G", "BP", "RP") for t in self.layout.terms.values() for band in t)
-        if not has_gaia or not _GAIA_MARKS.intersection(self.table.columns):
+        if not has_gaia or not _GAIA_MARKS.intersection(map(fold, self.table.columns)):
             return
-        if any(f"{name}_sd" in used and used[name].name not in self.asked for name in SPECTROSCOPY):
-            return
-        for name in SPECTROSCOPY:
-            if name in used and (column := used[name].name) not in (name, *self.asked):
+        found = {name: used[name].name for name in SPECTROSCOPY if name in used}
+        found = {name: column for name, column in found.items() if column not in self.asked}
+        has_errors = any(f"{name}_sd" in used for name in found)
+        for name, column in found.items():
+            if column != name and (self._column(f"b_{column}") or not has_errors):
                 self.reasons[column] = f"from Gaia's photometry; rename it to {name} to use it"
                 del used[name]
+                used.pop(f"{name}_sd", None)
 
     def find_fluxes_and_limits(self) -> None:
         used = self.layout.used
@@ -384,7 +370,7 @@ class _Header:
         if column := by_name.get("designation"):
             evidence[f"the column {quoted(column)}"] = gaia_release(table.text(column)[0])
         for column in filter(None, map(by_name.get, ("ref_epoch", "epoch"))):
-            epoch = _median(table.lenient(column)[0])
+            epoch = median_of(table.lenient(column)[0])
             evidence[f"the epoch {epoch:g}"] = _EPOCHS.get(epoch)
         header = " ".join("DR2" if name in _DR2_COLUMNS else name for name in by_name)
         # A DR3 table is often matched to DR2's identifiers, under such names as dr2_source_id.
@@ -401,7 +387,7 @@ class _Header:
 
     def _use(self, meaning: str, column: str, kind: str, usual_unit: str = "") -> None:
         unit = self.units[column] or usual_unit
-        scale = _scale(kind, unit) if unit and kind in UNITS else 1.0
+        scale = scale_of(kind, unit) if kind in UNITS else 1.0
         if scale is None:
             raise InputError(
                 f"{self.table.where}: the column {quoted(column)} is in {quoted(unit)}; "
@@ -418,7 +404,7 @@ class _Header:
         return next(iter(named), None)
 
     def _values(self, column: str, *, colour: bool = False) -> np.ndarray:
-        values = self.table.lenient(column)[0] * (_scale("magnitude", self.units[column]) or 1)
+        values = self.table.lenient(column)[0] * (scale_of("magnitude", self.units[column]) or 1)
         return np.where(is_placeholder(values, colour=colour), np.nan, values)
 
 
@@ -446,19 +432,3 @@ def upper_limits(table: Table, layout: Layout, name: str, sd: np.ndarray) -> np.
     if error and re.search(r"^e_|sig(com|mpro|_2mass)$|_cmsig$", fold(error.name)):
         found |= np.isnan(sd)
     return found
-
-
-def _scale(kind: str, unit: str) -> float | None:
-    return UNITS[kind].get(unit.strip().casefold())
-
-
-def _median(values: np.ndarray) -> float:
-    known = values[np.isfinite(values)]
-    return float(np.median(known)) if len(known) else np.nan
-
-
-def _is_plausible(colours: np.ndarray, term: Term) -> bool:
-    """Whether most of the known ``colours`` are ones that stars have."""
-    low, high = colour_range(*(known_band(band) or band for band in term))
-    known = colours[np.isfinite(colours)]
-    return bool(((known < low) | (known > high)).sum() <= len(known) / 2)

@@ -10,8 +10,9 @@ import pandas as pd
 
 from emucal.errors import InputError
 from emucal.stellar import gaia
-from emucal.stellar.columns import Layout, find_layout, is_placeholder, upper_limits
+from emucal.stellar.columns import Layout, find_layout, upper_limits
 from emucal.stellar.distance import POGSON
+from emucal.stellar.values import is_placeholder
 from emucal.tables import Table, iter_tables, read_table
 from emucal.tables.sources import Source
 from emucal.tables.table import as_names, quoted
