@@ -8,7 +8,7 @@ import pytest
 import emucal as ec
 from emucal.calibration.calibrate import read_problem
 from emucal.calibration.likelihood import MEDIAN, Likelihood
-from emucal.calibration.misfit import _given_the_others, check_fit, judge_fit
+from emucal.calibration.misfit import check_fit, judge_fit
 from emucal.simulators import design
 
 T = np.linspace(0, 1, 100)
@@ -55,6 +55,7 @@ def spiked(rng):
     ("error", "cause"),
     [
         (white, "The observations fit"),
+        (lambda rng: 0.002 * np.sin(9 * T), "The observations fit"),
         (autocorrelated, "autocorrelation=True"),
         (spiked, "y at t = 10 (row 11)"),
         (spiked, "student_t"),
@@ -73,20 +74,3 @@ def test_the_cause_is_named(error, cause):
 def test_a_small_power_is_not_taken_for_a_misfit():
     rng = np.random.default_rng(0)
     assert sum(verdict(curve(0.4) + white(rng), rng, power=0.01).ok for _ in range(3)) >= 2
-
-
-@pytest.mark.parametrize("discrepancy", [False, True])
-def test_residuals_equal_those_from_the_full_covariance(discrepancy):
-    rng, x = np.random.default_rng(0), design(12, 1, seed=0)
-    runs = ec.read_runs(x, np.sin(9 * x * T[::4]), inputs=["a"])
-    rough = ec.emulate(runs, ec.PCAGP(components=2), method="laplace", draws=4, random_seed=0)
-    seen = {f"y{k}": rng.normal(size=3) * [1, 1, np.nan if k % 2 else 1] for k in range(25)}
-    seen |= {f"y{k}": [0.1, np.nan, np.nan] for k in range(5)}
-    problem = read_problem(rough, seen, noise_sd=0.05, discrepancy=discrepancy)
-    likelihood, values = Likelihood(problem, 2), problem.named(np.full((1, len(problem.free)), 0.4))
-    system, site = likelihood.at_sites(values, MEDIAN, None), problem.site_of
-    precision = np.linalg.inv(system.dense()[0][np.ix_(site, site)] + 0.05**2 * np.eye(len(site)))
-    expected = precision @ (problem.observations.value - system.mean[0, site])
-    noise = likelihood.pooled(values)
-    found = _given_the_others(likelihood, values, noise, likelihood.at_sites(values, MEDIAN, noise))
-    np.testing.assert_allclose(found, expected / np.sqrt(precision.diagonal()), atol=1e-5)

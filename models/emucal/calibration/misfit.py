@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincc, chdtrc, ndtr
 
-from emucal.calibration.gaussian import Gaussians
-from emucal.calibration.likelihood import DISCREPANCY_KERNEL, MEDIAN, Averages, Likelihood
+from emucal.calibration.autocorrelation import Curves
+from emucal.calibration.likelihood import DISCREPANCY_KERNEL, MEDIAN, Likelihood
 from emucal.calibration.problem import Problem
 from emucal.calibration.response import Response
 from emucal.calibration.sites import Sites
+from emucal.errors import InputError
 from emucal.findings import Finding
 from emucal.folds import some_rows
 
@@ -50,7 +51,8 @@ def check_fit(likelihood: Likelihood, rows: np.ndarray, outer: np.ndarray) -> Ch
         # An inferred noise grows to hide the pattern's size, but cannot hide its share.
         share = betaincc(orders / 2, (count - orders) / 2, np.minimum(powers / total, 1.0))
         smooth.append(share if problem.noise_levels else chdtrc(orders, powers))
-        residuals.append(_given_the_others(likelihood, values, noise, normal))
+        pull, precision = likelihood.given_the_others(values, index)
+        residuals.append(pull[0] / np.sqrt(precision[0]))
     pattern = np.mean(smooth, axis=0).min(initial=1.0) * max(len(orders), 1)
     typical = np.mean(residuals, axis=0)
     correlation, pairs = _lag_one(problem, typical)
@@ -58,7 +60,7 @@ def check_fit(likelihood: Likelihood, rows: np.ndarray, outer: np.ndarray) -> Ch
         "size": np.mean(sizes),
         "pattern": pattern,
         "outliers": 2 * count * ndtr(-np.abs(residuals)).mean(axis=0).min(),
-        "autocorrelation": ndtr(-np.arctanh(correlation) * np.sqrt(max(pairs - 3, 0))),
+        "autocorrelation": ndtr(-np.arctanh(max(correlation, 0.0)) * np.sqrt(max(pairs - 3, 0))),
     }
     return Checked(typical, {name: min(float(p), 1.0) for name, p in p_values.items()})
 
@@ -81,38 +83,6 @@ def _some_draws(
     return chosen
 
 
-def _given_the_others(
-    likelihood: Likelihood, values: dict[str, np.ndarray], noise: Averages, normal: Gaussians
-) -> np.ndarray:
-    """Each value's standardised error (N,) when it is predicted from all the other values."""
-    problem = likelihood.problem
-    site = problem.site_of
-    pull = normal.solve((noise.value - normal.mean)[..., None])[0, site, 0]
-    precision = _inverse_diagonal(normal)[site]
-    if noise.matrix is not None:
-        # Correlated replicates are judged together, by their pooled value.
-        return pull / np.sqrt(precision)
-    own = likelihood.noise_variance(values)[0]
-    share, scatter = (
-        noise.variance[0, site] / own,
-        problem.observations.value - noise.value[0, site],
-    )
-    replicated = np.bincount(site)[site] > 1
-    pull = share * pull + replicated * scatter / own
-    return pull / np.sqrt(share**2 * precision + replicated * (1 - share) / own)
-
-
-def _inverse_diagonal(normal: Gaussians) -> np.ndarray:
-    """The diagonal (U,) of the first covariance's inverse."""
-    if normal.matrix is not None:
-        return np.linalg.inv(normal.dense()[0]).diagonal()
-    explained = 0.0
-    if normal.factor is not None:
-        factor = normal.factor[:1] * (1.0 if normal.scale is None else normal.scale[0])
-        explained = np.vecdot(normal.solve(factor), factor)[0]
-    return np.maximum(1 - explained, 1e-12) / normal.diagonal[0]
-
-
 def _patterns(sites: Sites) -> np.ndarray:
     """(U, k) the shapes that a smooth discrepancy would most likely take, likeliest first."""
     some = some_rows(len(sites), 300)
@@ -125,24 +95,20 @@ def _patterns(sites: Sites) -> np.ndarray:
 
 
 def _neighbours(problem: Problem) -> np.ndarray:
-    """Pairs (2, n) of successive observations along a curve, or else the most varied control."""
-    site, count = problem.site_of, len(problem.site_of)
-    axes = sorted(problem.sites.axes[site].T, key=lambda axis: -len(np.unique(axis)))
-    by_site = np.argsort(site, kind="stable")
-    replicate = np.empty(count, dtype=int)
-    replicate[by_site] = np.arange(count) - np.searchsorted(site[by_site], site[by_site])
-    labels = [replicate, problem.sites.series_name[site], problem.experiment]
-    keys = [*axes[1:], *(np.unique(own, return_inverse=True)[1] for own in labels)]
-    order = np.lexsort([axes[0], *keys])
-    together = (np.diff(np.array(keys)[:, order]) == 0).all(axis=0)
-    return np.array([order[:-1], order[1:]])[:, together]
+    """Pairs (2, n) of successive observations along a curve, or along the only control."""
+    try:
+        curves = Curves.of(problem.sites, problem.site_of, problem.experiment)
+    except InputError:
+        return np.zeros((2, 0), dtype=int)
+    return np.array([curves.previous, np.arange(len(curves.gap))])[:, curves.gap > 0]
 
 
 def _lag_one(problem: Problem, residuals: np.ndarray) -> tuple[float, int]:
     """The correlation between successive residuals, and the number of pairs behind it."""
     before, after = residuals[_neighbours(problem)]
-    size = (before @ before + after @ after) / 2
-    return float(np.clip(before @ after / size, -0.999, 0.999)) if size else 0.0, len(before)
+    # Residuals that are far smaller than the noise do no harm, however smooth they are.
+    size = max((before @ before + after @ after) / 2, 0.7 * len(before), 1.0)
+    return min(float(before @ after / size), 0.999), len(before)
 
 
 def judge_fit(problem: Problem, checked: Checked, rows: np.ndarray, prior: np.ndarray) -> Finding:

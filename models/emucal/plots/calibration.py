@@ -7,6 +7,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from matplotlib.figure import Figure
 
+from emucal.calibration.compare import each_number, parameters
 from emucal.calibration.problem import problem_of
 from emucal.calibration.system import predict_system
 from emucal.plots.style import GREY, PALETTE, Units, figure, label, name_axes, panels, plain
@@ -42,7 +43,7 @@ def plot_cases(
     """The posteriors of :func:`emucal.compare_cases`, overlaid."""
     result = load(result, stage="comparison")
     draws = {
-        f"case {case}": {k: v.values for k, v in result[f"case_{case}/posterior"].data_vars.items()}
+        f"case {case}": each_number(parameters(result[f"case_{case}"]))
         for case in settings_of(result)["cases"]
     }
     return plot_densities(draws, truth=truth, units=units)
@@ -101,6 +102,10 @@ def plot_system(result: Result, *, units: Units = None) -> Figure:
         controls[name] = grid if name == swept else np.full(60 if swept else 1, values[0])
         here &= (name == swept) | (values == values[0])
     found = predict_system(result, controls or None, draws=60)
+    if not swept:
+        # Without controls, each group has a row of its own: the first is shown.
+        group = problem.sites.group_of[problem.sites.point[problem.site_of]]
+        found, here = found.isel(row=[0]), here & (bool(controls) | (group == 0))
     what = str(seen.output[0])
     if swept or coordinate:
         here &= seen.output == what

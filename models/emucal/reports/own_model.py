@@ -8,8 +8,8 @@ from emucal.calibration.compare import parameters
 from emucal.calibration.options import CASES, as_case
 from emucal.plots import chains
 from emucal.plots.style import GREY, PALETTE, Units, figure, label
+from emucal.reports.draws import OWN_SCALE, summary_table
 from emucal.reports.page import Section
-from emucal.reports.sections import OWN_SCALE, summary_table
 from emucal.storage import settings_of
 
 MAX_OBSERVED = 6

@@ -1,7 +1,5 @@
 """What the report shows of each stage."""
 
-import arviz_stats
-import pandas as pd
 import xarray as xr
 
 from emucal.analysis.history import region_table
@@ -17,26 +15,15 @@ from emucal.plots.history import plot_history_match
 from emucal.plots.sensitivity import plot_sobol
 from emucal.plots.style import Units
 from emucal.plots.warps import plot_warp
-from emucal.reports.page import MAX_ROWS, Section
+from emucal.reports.draws import OWN_SCALE, summary_table
+from emucal.reports.own_model import own_model_sections
+from emucal.reports.page import Section
 from emucal.storage import settings_of
 
 RANKS = (
     "Ranks: each chain's line should stay near zero. Their test takes draws to be independent, so "
     "autocorrelation alone can make p small."
 )
-OWN_SCALE = (
-    "Each posterior on its own scale, with its central 95% shaded and its prior dashed. The strip "
-    "above it spans the prior, and marks that 95%."
-)
-
-
-def summary_table(posterior: xr.Dataset) -> pd.DataFrame:
-    """ArviZ's summary of the first variables, with central 95% intervals."""
-    shown = posterior[list(posterior.data_vars)[: MAX_ROWS + 1]]
-    table = arviz_stats.summary(shown, ci_prob=0.95, ci_kind="eti", round_to="none")
-    limits = {"eti95_lb": "lower", "eti95_ub": "upper"}
-    table = pd.DataFrame(table).drop(columns="mcse_sd")
-    return table.rename(index=lambda name: name.replace(r"\$", "$"), columns=limits)
 
 
 def emulator_sections(fit: xr.DataTree, units: Units) -> list[Section]:
@@ -79,6 +66,8 @@ def validation_sections(result: xr.DataTree, units: Units) -> list[Section]:
 
 
 def calibration_sections(result: xr.DataTree, units: Units) -> list[Section]:
+    if "observations" not in result.children:
+        return own_model_sections(result, units)
     settings, problem = settings_of(result), problem_of(result)
     posterior = chains.scalars(result["posterior"], units)
     prior = chains.scalars(result["prior"], units)[list(posterior.data_vars)]
