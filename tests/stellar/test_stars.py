@@ -177,7 +177,8 @@ def test_heavily_reddened_stars_are_recovered(grid, fit):
     table = ec.fit_stars(stars.assign(parallax_sd=0.02), grid=fit, priors={"av": "Uniform(0, 9)"})
     np.testing.assert_allclose(table["av"], 4, atol=0.1)
     assert list(table["flag"]) == [""] * 3
-    assert table.filter(like="residual").abs().max(axis=None) < 0.02
+    # The priors can pull all of a star's bands together. A wrong extinction would part them.
+    assert np.ptp(table.filter(like="residual").to_numpy(), axis=1).max() < 0.02
 
 
 def test_a_poor_fit_is_flagged_where_no_band_can_be_blamed(grid, fit):
