@@ -89,9 +89,19 @@ def test_what_cannot_be_reproduced_or_lies_outside_is_said():
 def test_observations_in_the_wrong_units_are_said_not_to_fit():
     with pytest.warns(ec.EmucalWarning) as said:
         ec.calibrate(
-            fitted("line"), {"x": [0.3], "y": [1e9]}, noise_sd=0.1, draws=20, random_seed=0
+            fitted("line"), {"x": [0.3], "y": [1e9]}, noise_sd=0.1, case=2, draws=20, random_seed=0
         )
     assert any("No allowed input" in str(warning.message) for warning in said)
+
+
+@pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
+def test_a_prior_far_from_the_data_gives_the_exact_compromise():
+    options = {"priors": {"a": "Normal(0.9, 0.01)"}, "noise_sd": 0.015, "power": 1}
+    found = ec.summary(ec.calibrate(fitted("line"), {"x": X, "y": TRUE}, **options, random_seed=0))
+    precisions = np.array([0.01**-2, X @ X / 0.015**2])
+    exact = np.average([0.9, 0.4], weights=precisions), precisions.sum() ** -0.5
+    assert found.loc["a", "mean"] == pytest.approx(exact[0], abs=exact[1])
+    assert found.loc["a", "sd"] == pytest.approx(exact[1], rel=0.15)
 
 
 def test_the_same_seed_gives_the_same_result():

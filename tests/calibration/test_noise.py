@@ -17,7 +17,7 @@ from emucal.cli import main
 from emucal.simulators import design
 
 TIMES, GRID = np.linspace(0, 1, 30), np.linspace(0, 1, 1001)
-OPTIONS = {"draws": 600, "power": 1, "random_seed": 0}
+OPTIONS = {"draws": 750, "power": 1, "random_seed": 0}
 
 
 def curve(a, b, t=TIMES):
@@ -34,7 +34,13 @@ def runs():
 @functools.cache
 def fitted():
     read = ec.read_runs(runs(), inputs=["a", "b"], coordinate="t")
-    return ec.emulate(read, method="laplace", draws=50, random_seed=0)
+    return ec.emulate(
+        read,
+        ec.PCAGP(components=5, shared=True, weights=ec.GP(kernel="matern92")),
+        method="laplace",
+        draws=50,
+        random_seed=0,
+    )
 
 
 def moments(logs, grid=GRID):

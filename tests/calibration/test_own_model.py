@@ -87,7 +87,7 @@ def test_gradients_are_exact_and_one_graph_serves_a_members_draws(case, log):
         assert value == pytest.approx(here, rel=1e-6)
         assert gradient @ direction == pytest.approx((up - down) / 2e-4, rel=1e-3)
     [op] = target._ops.values()
-    members = {getattr(emulator, "member_of", lambda _: 0)(index) for index in (3, 20, 41)}
+    members = {emulator.member_of(index) for index in (3, 20, 41)}
     assert len(op.function._cache["graphs"]) == len(members)
 
 
@@ -111,7 +111,7 @@ def test_a_model_pickles_and_its_result_is_like_any_other(tmp_path):
         second = ec.emulated("second", other, {"height": 0.2, "rate": rate, "t": 0.5})
         pm.StudentT("y", nu=4, mu=first, sigma=0.05, observed=seen, dims="time")
         pm.Normal("z", second, 0.05, observed=[decay(0.2, 0.4, 0.5)])
-    result = ec.cut(cloudpickle.loads(cloudpickle.dumps(model)), draws=500, random_seed=0)
+    result = ec.cut(cloudpickle.loads(cloudpickle.dumps(model)), power=1, random_seed=0)
     ec.save(result, tmp_path / "own.nc")
     result = ec.load(tmp_path / "own.nc")
     assert all(finding.ok for finding in ec.findings_of(result))
@@ -133,6 +133,26 @@ def test_a_model_pickles_and_its_result_is_like_any_other(tmp_path):
     assert np.isfinite(arviz_stats.loo(result, var_name="y").elpd)
     assert len(ec.emulator_of(result["emulator_2"]).runs) == 31
     assert "StudentT" in own_model_sections(result, None)[0].text
+
+
+@pytest.mark.parametrize("case", [1, 2])
+def test_scalar_outputs_each_get_a_row_and_a_substitute_emulator_takes_their_place(case):
+    x = design(12, 1, seed=0)[:, 0]
+    low, high = (
+        ec.emulate(
+            ec.read_runs({"a": x, "u": x + k, "v": np.exp(x)}, inputs="a"),
+            ec.GP(kernel="matern52"),
+            **QUICK,
+        )
+        for k in (0, 5)
+    )
+    with pm.Model() as model:
+        both = ec.emulated("both", low, {"a": pm.Uniform("a", 0, 1)})
+        pm.Normal("y", both, observed=[0.5, 1.6])
+    for shift, substitutes in ((0, {}), (5, {0: ec.emulator_of(high)})):
+        flat = Target(model, case, substitutes=substitutes).flat
+        [found] = flat.batched(flat.over_vector([both]))(np.zeros((2, flat.size)), 3)
+        np.testing.assert_allclose(found, [[0.5 + shift, np.exp(0.5)]] * 2, atol=0.01)
 
 
 def test_a_model_that_cannot_fit_is_told_so(fit):

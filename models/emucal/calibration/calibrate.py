@@ -11,7 +11,7 @@ from emucal.calibration.compare import side_by_side
 from emucal.calibration.experiments import read_experiments
 from emucal.calibration.likelihood import Likelihood
 from emucal.calibration.misfit import describe_values
-from emucal.calibration.noise import Family
+from emucal.calibration.noise import COUNTS, Family, check_realisation, family_of
 from emucal.calibration.options import CASES as CASES
 from emucal.calibration.options import TARGET_ACCEPT, TUNE, Case, Choices, Sampling
 from emucal.calibration.options import as_case as as_case
@@ -39,6 +39,7 @@ def calibrate(
     noise_covariance: Any = None,
     autocorrelation: bool = False,
     discrepancy: bool = False,
+    realisation: bool | None = None,
     group: str | None = None,
     vary: str | Sequence[str] = (),
     power: float | None = None,
@@ -76,6 +77,9 @@ def calibrate(
         Infer a correlation between the noise of neighbours along a curve.
     discrepancy : bool
         Add a GP for the difference between the simulator and the real system.
+    realisation : bool, optional
+        Whether the observations are one run of a stochastic simulator, with its scatter, and not
+        its mean. By default they are, if the simulator is noisy and the noise is not a count's.
     group, vary : str, and names
         A column of labels, and the inputs of which each of its groups has its own value. Those are
         normal around ``<input>_mean``, with the sd ``<input>_sd``.
@@ -102,6 +106,7 @@ def calibrate(
         discrepancy,
         noise=noise,
         autocorrelation=autocorrelation,
+        realisation=realisation,
         group=group,
         vary=vary,
     )
@@ -127,11 +132,17 @@ def read_problem(
     noise_covariance: Any = None,
     discrepancy: bool = False,
     *,
+    realisation: bool | None = None,
     vary: str | Sequence[str] = (),
     **options: Any,
 ) -> Problem:
     """``options`` are the other fields of :class:`Choices`."""
     emulator, choices = emulator_of(fit), Choices(vary=tuple(as_names(vary)), **options)
+    if realisation is None:
+        # The scatter of counts is already in their noise family.
+        realisation = emulator.noisy and family_of(choices.noise) not in COUNTS
+    check_realisation(emulator, realisation)
+    choices = choices.but(realisation=realisation)
     seen, experiment = read_experiments(observations, emulator.runs, noise_sd, choices.group)
     full = None if noise_covariance is None else read_covariance(noise_covariance, seen)
     return pose(emulator, seen, experiment, priors or {}, full, discrepancy, choices)

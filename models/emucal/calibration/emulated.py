@@ -1,6 +1,6 @@
 """Put an emulator into any PyMC model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from pytensor.graph import Apply
 from pytensor.graph.traversal import ancestors
 
 from emucal.calibration.likelihood import MAX_DENSE
+from emucal.calibration.noise import check_realisation
 from emucal.calibration.rows import Rows
 from emucal.emulators.emulator import Emulator, emulator_of
 from emucal.errors import InputError
@@ -61,6 +62,7 @@ def emulated(
     inputs: Mapping[str, Any],
     output: Any = None,
     *,
+    realisation: bool = False,
     dims: str | None = None,
 ) -> Any:
     """The simulator's value at ``N`` rows, as a term of the current PyMC model.
@@ -78,6 +80,8 @@ def emulated(
         array, or a tensor of either shape.
     output : str or (N,) strings, optional
         Each row's output. By default the only one, or else a row for each output in turn.
+    realisation : bool
+        For a stochastic simulator: one run at each distinct input, in place of its mean.
     dims : str, optional
         The model's dimension that labels the rows.
 
@@ -90,11 +94,13 @@ def emulated(
     if model is None:
         raise InputError("ec.emulated must be called inside `with pm.Model():`")
     emulator = fit if isinstance(fit, Emulator) else emulator_of(fit)
+    check_realisation(emulator, realisation)
     outputs = emulator.runs.outputs
-    table, names = _table(emulator, inputs, output, model)
-    x, position = table[:, :-1], table[:, -1]
+    x, position, names = _table(emulator, inputs, output)
     others = list(emulated_nodes(model.root).values())
     earlier = [node for node in others if _same(node.op.function.emulator, emulator)]
+    if earlier and earlier[0].op.function.realisation != realisation:
+        raise InputError("the terms of one emulator must all be realisations, or none of them")
     # Earlier terms of this emulator come first, so that these rows continue their errors.
     x = pt.concatenate([node.inputs[0] for node in earlier[-1:]] + [x])
     everywhere = pt.concatenate([*(node.inputs[1] for node in earlier), position])
@@ -118,6 +124,7 @@ def emulated(
         names,
         None if moving or outputs.coordinate is None else at,
         moving,
+        realisation,
         earlier[0].op.function.stream if earlier else len(streams),
     )
     normals, leftover = _latent_errors(name, rows, int(site.max()) + 1, earlier)
@@ -149,9 +156,9 @@ def _same(a: Emulator, b: Emulator) -> bool:
 
 
 def _table(
-    emulator: Emulator, inputs: Mapping[str, Any], output: Any, model: pm.Model
-) -> tuple[Any, np.ndarray]:
-    """Each row's inputs followed by its position (N, d + 1), and its output (N,)."""
+    emulator: Emulator, inputs: Mapping[str, Any], output: Any
+) -> tuple[Any, Any, np.ndarray]:
+    """Each row's inputs (N, d), position (N,) and output (N,)."""
     outputs = emulator.runs.outputs
     wanted = [*emulator.runs.inputs, *filter(None, [outputs.coordinate])]
     if not isinstance(inputs, Mapping) or set(inputs) != set(wanted):
@@ -187,10 +194,9 @@ def _table(
         c if shapes[k] == (count,) else pt.full((count,), c.sum())
         for k, c in zip(wanted, columns, strict=True)
     ]
-    if outputs.coordinate is None:
-        columns.append(pt.zeros(count))
-    table = pt.specify_shape(pt.stack(columns, axis=1), (count, len(columns)))
-    return table, np.resize(names, count)
+    position = pt.zeros(count) if outputs.coordinate is None else columns.pop()
+    x = pt.specify_shape(pt.stack(columns, axis=1), (count, len(columns)))
+    return x, pt.specify_shape(position, count), np.resize(names, count)
 
 
 def _check_positions(outputs: Outputs, names: np.ndarray, position: np.ndarray) -> None:
@@ -227,17 +233,18 @@ def _distinct(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(first), np.argsort(np.argsort(first))[inverse]
 
 
-def _latent_errors(name: str, rows: Rows, sites: int, earlier: Iterable[Apply]) -> tuple[Any, Any]:
+def _latent_errors(name: str, rows: Rows, sites: int, earlier: list[Apply]) -> tuple[Any, Any]:
     """Standard normals (m, q) and (l,), which extend those of the emulator's earlier terms."""
     processes, has_leftover = rows.needs
-    normals, leftover = pt.zeros((0, processes)), pt.zeros(0)
-    for node in earlier:
-        normals, leftover = node.inputs[2:4]
-    points, known = len(rows.first) - normals.type.shape[0], leftover.type.shape[0]
-    shared, own = points * processes, (sites - known) * has_leftover
+    normals, leftover = earlier[-1].inputs[2:4] if earlier else (pt.zeros((0, 0)), pt.zeros(0))
+    points = len(rows.first) - normals.type.shape[0]
+    shared = points * processes
+    own = (sites - leftover.type.shape[0]) * has_leftover
     new = pm.Normal(f"{name}_error", shape=shared + own) if shared + own else pt.zeros(0)
-    normals = pt.concatenate([normals, new[:shared].reshape((points, processes))])
-    leftover = pt.concatenate([leftover, new[shared:]])
-    return pt.specify_shape(normals, (len(rows.first), processes)), pt.specify_shape(
-        leftover, known + own
-    )
+    if shared:
+        more = new[:shared].reshape((points, processes))
+        normals = pt.concatenate([normals, more]) if earlier else more
+    if own:
+        leftover = pt.concatenate([leftover, new[shared:]]) if earlier else new[shared:]
+    leftover = pt.specify_shape(leftover, sites) if has_leftover else pt.zeros(1)
+    return pt.specify_shape(normals, (len(rows.first), processes)), leftover

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from emucal.emulators.interface import root_of
+from emucal.sampling import CHUNK
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +56,12 @@ class Gaussians:
         distance = (residual**2 / self.diagonal).sum(axis=1)
         if self.factor is None:
             return log_det, distance
-        inner, weighted = self._capacitance()
+        weighted = self.factor / self.diagonal[:, :, None]
         along = residual @ weighted[0] if len(weighted) == 1 else np.vecmat(residual, weighted)
-        more, less = _cholesky_terms(inner, along if self.scale is None else along * self.scale)
-        return log_det + more, np.maximum(distance - less, 0.0)
+        # With the scale S, I + S G S is S (G + S^-2) S, and the batch may share G.
+        variance = np.ones((1, 1)) if self.scale is None else np.maximum(self.scale**2, 1e-200)
+        more, less = _cholesky_terms(weighted.mT @ self.factor, along, 1 / variance)
+        return log_det + more + np.log(variance).sum(axis=1), np.maximum(distance - less, 0.0)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """The inverse covariances times ``right`` (B, U, k)."""
@@ -82,10 +85,19 @@ class Gaussians:
         mixing = np.linalg.inv(inner)
         if self.scale is not None:
             mixing = mixing * self.scale[:, :, None] * self.scale[:, None, :]
-        gain = weighted @ mixing
-        pull = residual / self.diagonal - np.matvec(gain, np.vecmat(residual, weighted))
-        return pull, np.maximum(
-            1 / self.diagonal - np.vecdot(gain, weighted), 1e-12 / self.diagonal
+        if len(weighted) == 1 and weighted[0].size * len(mixing.T) <= CHUNK:
+            # A factor that the batch shares turns the work into two large products.
+            own = weighted[0]
+            pairs = (own[:, :, None] * own[:, None, :]).reshape(len(own), -1)
+            less, lost = (
+                np.matvec(mixing, residual @ own) @ own.T,
+                mixing.reshape(len(mixing), -1) @ pairs.T,
+            )
+        else:
+            gain = weighted @ mixing
+            less, lost = np.matvec(gain, np.vecmat(residual, weighted)), np.vecdot(gain, weighted)
+        return residual / self.diagonal - less, np.maximum(
+            1 / self.diagonal - lost, 1e-12 / self.diagonal
         )
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
@@ -93,8 +105,11 @@ class Gaussians:
         drawn = self.mean + np.sqrt(self.diagonal) * rng.standard_normal(self.mean.shape)
         if self.matrix is None and self.factor is None:
             return drawn
-        root = self.scaled if self.matrix is None else _root(self.matrix)
-        return drawn + np.matvec(root, rng.standard_normal((len(drawn), root.shape[-1])))
+        root = self.factor if self.matrix is None else _root(self.matrix)
+        assert root is not None
+        normals = rng.standard_normal((len(drawn), root.shape[-1]))
+        normals *= 1.0 if self.scale is None else self.scale
+        return drawn + (normals @ root[0].T if len(root) == 1 else np.matvec(root, normals))
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:
@@ -105,11 +120,14 @@ def _root(matrix: np.ndarray) -> np.ndarray:
         return root_of(matrix)
 
 
-def _cholesky_terms(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _cholesky_terms(
+    matrix: np.ndarray, vector: np.ndarray, diagonal: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
     # NumPy has no batched triangular solve, but a bordered matrix's factor ends in its result.
     size = vector.shape[1]
     bordered = np.empty((len(vector), size + 1, size + 1))
     bordered[:, :size, :size] = matrix
+    np.einsum("bii->bi", bordered)[:, :size] += diagonal
     bordered[:, size, :size] = bordered[:, :size, size] = vector
     bordered[:, size, size] = 1e300
     try:

@@ -198,7 +198,7 @@ class Likelihood:
     def at_sites(self, values: Values, index: int, noise: Averages | None) -> Gaussians:
         """The distribution of the pooled observations, or without ``noise`` of the system."""
         sites = self.problem.sites
-        response = Response(self.draw(index), sites, values)
+        response = Response(self.draw(index), sites, values, noise=self.problem.choices.realisation)
         mean = self.simulator(response, index)
         diagonal = np.zeros((1, len(sites))) if noise is None else noise.variance
         matrices = [] if noise is None or noise.matrix is None else [noise.matrix]

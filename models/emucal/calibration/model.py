@@ -35,7 +35,14 @@ def latent_model(problem: Problem) -> pm.Model:
             inputs[name] = parameters[name][
                 problem.sites.group_of[problem.sites.point[problem.site_of]]
             ]
-        mean = emulated("simulator", problem.emulator, inputs, seen.output, dims="observation")
+        mean = emulated(
+            "simulator",
+            problem.emulator,
+            inputs,
+            seen.output,
+            realisation=problem.choices.realisation,
+            dims="observation",
+        )
         if problem.discrepancy:
             mean = mean + _discrepancy(problem, parameters)
         mean = pm.Deterministic("system", mean, dims="observation")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from emucal.emulators.emulator import Emulator
 from emucal.errors import InputError
 
 type Family = Callable[..., Any]
@@ -87,6 +88,11 @@ def default_priors(family: Family) -> dict[str, Any]:
         if prior is inspect.Parameter.empty:
             raise InputError(f"the noise's argument {name} needs a prior as its default value")
     return priors
+
+
+def check_realisation(emulator: Emulator, realisation: bool) -> None:
+    if realisation and not emulator.noisy:
+        raise InputError("only a stochastic simulator has realisations; emulate it with noisy=True")
 
 
 def check_values(family: Family, value: np.ndarray, row: np.ndarray) -> None:

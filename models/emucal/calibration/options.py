@@ -31,6 +31,7 @@ class Choices(Spec):
 
     noise: Any = "normal"
     autocorrelation: bool = False
+    realisation: bool = False
     group: str | None = None
     vary: tuple[str, ...] = ()
 

@@ -44,6 +44,11 @@ class Graph(NamedTuple):
     program: Program
 
 
+def _width(array: Any) -> int:
+    """The length of the last axis of an array, or of a tensor whose shape is known."""
+    return int(getattr(array, "type", array).shape[-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """``N`` rows, which come last among the ``n`` that the model has of this emulator.
@@ -59,6 +64,7 @@ class Rows:
     output: np.ndarray  # (N,)
     position: np.ndarray | None  # (N,); None without curves, or if it is not constant
     moving: bool = False  # whether the positions depend on the model's variables
+    realisation: bool = False  # whether a stochastic simulator's own scatter is part of the error
     stream: int = 0  # the emulator's number in the model
     error_scale: float = 1.0  # zero in case 1
     anchors: np.ndarray | None = None  # (a, d) in the strict cut
@@ -91,13 +97,15 @@ class Rows:
     def needs(self) -> tuple[int, bool]:
         """The most error processes that any draw has, and whether any has a leftover."""
         found = [self._errors_of(draw) for draw in self._examples]
-        return max(int(own.processes.sum()) for own in found), any(own.leftover for own in found)
+        return max(1, *(int(own.processes.sum()) for own in found)), any(
+            own.leftover for own in found
+        )
 
     def _errors_of(self, draw: Any) -> Errors:
         """Set each error to one in turn, at an input in the runs' box, and see what moves."""
         lower, upper = self.emulator.bounds
         x = lower + (upper - lower) * np.random.default_rng(0).random((1, len(lower)))
-        state, outputs = draw.state(x), self.emulator.runs.outputs
+        state, outputs = draw.state(x, noise=self.realisation), self.emulator.runs.outputs
         # Between grid points, where the curve's interpolation has an error too.
         position = None if outputs.position is None else outputs.position
         if position is not None:
@@ -113,14 +121,16 @@ class Rows:
         self, draw: Any, live: Errors, x: Any, position: Any, normals: Any, leftover: Any, xp: Any
     ) -> Any:
         """``x`` (..., m, d) holds the distinct inputs."""
-        state, errors = draw.state(x, xp=xp), None
-        if self.error_scale and live.processes.any():
+        state, errors = draw.state(x, noise=self.realisation, xp=xp), None
+        if self.error_scale and (count := int(live.processes.sum())):
+            if count > _width(normals):
+                # A substitute for the model's own emulator may have more processes: they share.
+                normals = xp.concatenate([normals] * count, axis=-1)
             errors = self._processes(draw, state, live.processes, self.error_scale * normals, xp)
-        leftover = (
-            self.error_scale * leftover[..., self.site]
-            if self.error_scale and live.leftover and self.needs[1]
-            else None
-        )
+        if self.error_scale and live.leftover:
+            leftover = self.error_scale * leftover[..., self.site % _width(leftover)]
+        else:
+            leftover = None
         point, emulator = self.point[-len(self.site) :], self.emulator
         position = position if self.moving else self.position
         return realise(draw, state, point, emulator, self.output, position, errors, leftover, xp)

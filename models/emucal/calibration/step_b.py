@@ -16,7 +16,7 @@ from emucal.findings import Finding
 from emucal.sampling import MEDIAN
 from emucal.sampling.batched import Batched
 from emucal.sampling.convergence import judge_chains
-from emucal.sampling.cut import Pooled, pool
+from emucal.sampling.cut import Pooled, pool, spread_order
 from emucal.sampling.flat import Flat
 from emucal.sampling.guide import Guide, Guided, explore
 from emucal.sampling.smc import thin
@@ -62,7 +62,7 @@ def sample_step_b(
     # Case 2's posterior is where those of case 3, the strict cut and the joint model all lie.
     likelihood = Likelihood(problem, 2 if case == "strict" else case, power=power)
     model = Batched(step_b_model(likelihood), rng)
-    count = max(int(np.clip(0.02 / likelihood.cost, 300, 1500)), 40 * len(problem.free))
+    count = max(int(np.clip(0.02 / likelihood.cost, 300, 1000)), 40 * len(problem.free))
     particles, agreed = _explore(model, count, rng, advance)
     figures: dict[str, Any] = {}
     if case == "strict":
@@ -137,8 +137,10 @@ def _anchored(target: Target, points: np.ndarray) -> Target:
 def _outer_draws(case: Case, available: int, total: int, rng: np.random.Generator) -> list[int]:
     if case in (1, 2):
         return [MEDIAN]
+    order = np.array(spread_order(available, rng))
     # Drawn functions never run out, even where Step A's draws do.
-    return rng.permutation(max(available, total) if case == "strict" else available).tolist()
+    rounds = np.arange(-(-total // available) if case == "strict" else 1)
+    return (order + available * rounds[:, None]).ravel().tolist()
 
 
 def _explore(

@@ -93,7 +93,7 @@ def predict_system(
         )
         if problem.choices.noise != "normal":
             summary[:, -1] = _observation(
-                problem, [own[1] for own in chosen], moments[:, :, 2], new, level, rng
+                problem, [own[1] for own in chosen], moments[:, :, -1], new, level, rng
             )
         found[:, :, start : start + step] = np.reshape(summary, (4, len(PARTS), len(part), -1))
     labelled = outputs.label(found, ("statistic", "part", "row"))
@@ -192,7 +192,11 @@ def _given(likelihood: Likelihood, values: Values, index: int, new: Sites) -> np
     simulator = likelihood.simulator(there, index)[0] + shifts[0]
     system = prior.sum(axis=0) - np.vecdot(gains.sum(axis=0), cross.sum(axis=0))
     means = [simulator, shifts[1], simulator + shifts[1], simulator + shifts[1]]
-    variances = [*(prior - np.vecdot(gains, cross)), system, system]
+    scatter = 0.0
+    if problem.choices.realisation and likelihood.integrates:
+        run = Response(there.draw, new, _by_setting(values, problem, new), noise=True)
+        scatter = np.maximum(run.variance[0] - prior[0], 0.0)
+    variances = [*(prior - np.vecdot(gains, cross)), system, system + scatter]
     return np.array([means, np.maximum(variances, 0.0)])
 
 

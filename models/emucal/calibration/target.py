@@ -35,6 +35,8 @@ class Target:
         noise, that is a power on the likelihood with those errors integrated out.
     observed : dict
         Other values for the model's observed variables, by name.
+    substitutes : dict
+        Other emulators, by their number in :attr:`emulators`.
     anchors : (n, main_size) array
         For the strict cut: unconstrained points at which the posterior lies.
     """
@@ -43,6 +45,7 @@ class Target:
     case: Case
     power: float = 1.0
     observed: Mapping[str, np.ndarray] = field(default_factory=dict)
+    substitutes: Mapping[int, Emulator] = field(default_factory=dict)
     anchors: np.ndarray | None = None
     seed: int = 0
 
@@ -52,7 +55,8 @@ class Target:
 
     @property
     def emulators(self) -> list[Emulator]:
-        return list(dict.fromkeys(node.op.function.emulator for node in self.nodes.values()))
+        own = {node.op.function.stream: node.op.function.emulator for node in self.nodes.values()}
+        return list({**own, **self.substitutes}.values())
 
     @cached_property
     def flat(self) -> Flat:
@@ -82,7 +86,13 @@ class Target:
         every = [node.op.function for node in self.nodes.values()]
         return {
             rows: Emulated(
-                replace(rows, error_scale=scale, anchors=anchors.get(rows.stream), seed=self.seed)
+                replace(
+                    rows,
+                    emulator=self.emulators[rows.stream],
+                    error_scale=scale,
+                    anchors=anchors.get(rows.stream),
+                    seed=self.seed,
+                )
             )
             for rows in every
         }

@@ -48,6 +48,9 @@ def calibrate(
         bool, Option("--autocorrelation", help="Infer the noise's correlation along a curve.")
     ] = False,
     discrepancy: Annotated[bool, Option("--discrepancy", help="Add a discrepancy GP.")] = False,
+    realisation: Annotated[
+        bool | None, Option(help="The data are one run of a stochastic simulator.")
+    ] = None,
     group: Annotated[
         str | None, Option(help="A column that labels groups of observations.")
     ] = None,
@@ -100,6 +103,7 @@ def calibrate(
         discrepancy=discrepancy,
         noise=noise,
         autocorrelation=autocorrelation,
+        realisation=realisation,
         group=group,
         vary=names(vary),
     )

@@ -69,6 +69,7 @@ class Batched:
     def __init__(self, model: pm.Model | Flat, rng: np.random.Generator) -> None:
         self.flat = flat = model if isinstance(model, Flat) else Flat(model)
         self.names = [variable.name for variable in flat.main]
+        # Samplers propose the last ``latent`` entries from their prior, and fit the others.
         self.size, self.latent = flat.size, flat.size - flat.main_size
         self._pool = draw_prior(flat, PRIOR_POOL, rng)
 
@@ -86,4 +87,4 @@ class Batched:
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> np.ndarray:
         main = self._pool[rng.choice(len(self._pool), count, replace=count > len(self._pool))]
-        return np.hstack([main, rng.standard_normal((count, self.latent))])
+        return np.hstack([main, rng.standard_normal((count, self.size - self.flat.main_size))])

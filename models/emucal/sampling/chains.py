@@ -34,8 +34,6 @@ class Chains:
         The chains' autocorrelation time, in transitions.
     """
 
-    least_block = LEAST_KEPT
-
     def __init__(
         self,
         given: Callable[[int], LogDensity],
@@ -58,6 +56,9 @@ class Chains:
         self.shifts = {median: np.zeros(len(points[0].vector))}
         self._distance = {median: 0.0}
         self._moves: list[Move] = []
+
+    def most(self, draws: int, chains: int) -> int:
+        return chains * max(draws // LEAST_KEPT, 1)
 
     def survey(self, outer: Sequence[int], each: int) -> list[Survey]:
         """Predict each draw's posterior from how it changes the density at a few probes."""

@@ -1,15 +1,35 @@
 """Whether Markov chains agree, said plainly."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from emucal.findings import Finding
 
 MAX_RHAT = 1.05
 MIN_ESS = 100
 MAX_DIVERGENT = 0.01
+
+
+def _statistics() -> Any:
+    """ArviZ's, imported late: that takes a second, and a cut by particles does without them."""
+    from arviz_stats.base import array_stats
+
+    return array_stats
+
+
+def effective_sizes(draws: np.ndarray) -> np.ndarray:
+    """The bulk effective sample sizes of draws (chain, draw, ...)."""
+    return np.asarray(_statistics().ess(draws, chain_axis=0, draw_axis=1))
+
+
+def pareto_k(log_ratios: np.ndarray) -> float:
+    """The shape of importance weights' tail (Vehtari et al. 2024)."""
+    try:
+        return float(_statistics().psislw(-log_ratios[np.isfinite(log_ratios)])[1])
+    except ValueError:  # The weights are so extreme that rounding leaves no tail to fit.
+        return np.inf
 
 
 def judge_chains(
@@ -22,10 +42,9 @@ def judge_chains(
         # ArviZ gives a chain that never moves a full effective size, and no R-hat.
         if values.shape[1] > 1 and (np.ptp(values, axis=1) == 0).any():
             return Finding("converged", f"{label} did not converge: {name} never moved.", advice)
-        axes = {"chain_axis": 0, "draw_axis": 1}
-        ess = np.min(array_stats.ess(values, **axes), initial=ess)
+        ess = np.min(effective_sizes(values), initial=ess)
         if len(values) > 1:
-            rhat = np.max(array_stats.rhat(values, **axes), initial=rhat)
+            rhat = np.max(_statistics().rhat(values, chain_axis=0, draw_axis=1), initial=rhat)
     figures = f"R-hat at most {rhat:.3f}, at least {ess:.0f} effective draws"
     share = 0.0
     if diverging is not None:

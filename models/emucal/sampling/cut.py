@@ -24,7 +24,9 @@ class Conditionals(Protocol):
     """A sampler for a model's posterior under any outer draw."""
 
     first_round: int  # the number of outer draws to begin with
-    least_block: int  # the fewest draws that are worth taking under one of them
+
+    def most(self, draws: int, chains: int) -> int:
+        """The number of outer draws that it can afford, as far as it knows by now."""
 
     def survey(self, outer: Sequence[int], each: int) -> list[Survey]:
         """Look at new outer draws, each of which may later be asked for ``each`` draws."""
@@ -39,6 +41,17 @@ class Pooled(NamedTuple):
     outer_count: int
     outer_size: float  # their effective number
     outer_error: float
+
+
+def spread_order(count: int, rng: np.random.Generator) -> list[int]:
+    """The numbers below ``count``, in an order whose every beginning is spread evenly over them.
+
+    An emulator's draws are sorted by member and by variance scale, so this stratifies them.
+    """
+    bits = max(count - 1, 1).bit_length()
+    reversed_bits = sum(((np.arange(2**bits) >> k) & 1) << (bits - 1 - k) for k in range(bits))
+    places = (reversed_bits * count >> bits) + rng.integers(count)
+    return list(dict.fromkeys(np.asarray(places % count).tolist()))
 
 
 def pool(
@@ -56,17 +69,18 @@ def pool(
     they count by their evidence, which is the joint posterior.
     """
     total = draws * chains
-    most = min(len(outer), chains * max(draws // sampler.least_block, 1))
     even = [chains * k for k in range(1, draws + 1) if draws % k == 0]
     found: list[Survey] = []
     wanted: float = sampler.first_round
+    most = min(len(outer), sampler.most(draws, chains))
     while True:
         # If possible, a count that gives each outer draw an equal share of one chain.
         count = min(next((k for k in even if wanted <= k <= 3 * wanted), int(wanted)), most)
         found += sampler.survey(outer[len(found) : count], -(-total // count))
         weights = normalised(np.array([own.log_evidence if feedback else 0.0 for own in found]))[0]
-        error = _outer_error(found, weights) if count > 1 else 0.0
-        if count == most or error <= OUTER_ERROR:
+        error = _outer_error(found, weights, np.argsort(outer[:count])) if count > 1 else 0.0
+        most = min(len(outer), sampler.most(draws, chains))
+        if count >= most or error <= OUTER_ERROR:
             break
         wanted = count * np.clip((error / OUTER_ERROR) ** 2, 1.2, 8) + 1
     chosen = np.array(outer[:count])[resample(weights, total, rng)].reshape(chains, draws)
@@ -81,8 +95,12 @@ def blocks(outer: np.ndarray) -> list[tuple[int, int]]:
     )
 
 
-def _outer_error(surveys: list[Survey], weights: np.ndarray) -> float:
-    """The largest error in a pooled mean or sd that comes from which outer draws were taken."""
+def _outer_error(surveys: list[Survey], weights: np.ndarray, order: np.ndarray) -> float:
+    """The largest error in a pooled mean or sd that comes from which outer draws were taken.
+
+    They are a systematic sample, so it is estimated from the differences between neighbours in
+    their ``order``.
+    """
     # Rare far-flung draws would rule the sd, and no number of outer draws would settle it.
     some = np.concatenate([thin(own.values, 32) for own in surveys])
     limits = np.quantile(some, [0.005, 0.995], axis=0)
@@ -96,4 +114,5 @@ def _outer_error(surveys: list[Survey], weights: np.ndarray) -> float:
         means.append(effects.mean(axis=0))
         noises.append(own.independent * effects.var(axis=0) / len(x))
     # Each conditional's own sampling noise is not the outer draws' doing.
-    return float(np.sqrt((weights**2 @ (np.square(means) - noises)).max(initial=0.0)))
+    steps = np.diff((weights[:, None] * means)[np.append(order, order[0])], axis=0)
+    return float(np.sqrt(((steps**2).sum(axis=0) / 2 - weights**2 @ noises).max(initial=0.0)))

@@ -124,7 +124,7 @@ class Flat:
     @cached_property
     def observed(self) -> dict[str, np.ndarray]:
         variables = self.model.observed_RVs
-        values = numpy_function([], [self.values[variable] for variable in variables])()
+        values = numpy_function([], [self.values[variable] for variable in variables], light=True)()
         return {v.name: np.asarray(value) for v, value in zip(variables, values, strict=True)}
 
     def constrain(self, rows: np.ndarray) -> np.ndarray:
@@ -140,7 +140,7 @@ class Flat:
         """Compile graphs of the vector for rows (n, size) and an outer index, giving (n, ...)."""
         rows = pt.tensor("rows", dtype="float64", shape=(None, self.size))
         function = numpy_function(
-            [rows, self.index], vectorize_graph(list(graphs), {self.vector: rows})
+            [rows, self.index], vectorize_graph(list(graphs), {self.vector: rows}), light=True
         )
         step = max(CHUNK // (self.size + sum(value.size for value in self.observed.values())), 1)
         cores = [graph.ndim for graph in graphs]

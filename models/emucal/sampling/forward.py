@@ -22,7 +22,7 @@ def random_function(
     """A function of a generator and ``inputs``, which draws the random nodes of ``outputs``."""
     roots = graph_inputs(outputs, blockers=inputs)
     sources = [root for root in roots if isinstance(root.type, RandomType)]
-    function = numpy_function([*sources, *inputs], outputs)
+    function = numpy_function([*sources, *inputs], outputs, light=True)
 
     def draw(rng: np.random.Generator, *arguments: Any) -> tuple[Any, ...]:
         with np.errstate(all="ignore"):

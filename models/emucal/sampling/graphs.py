@@ -37,6 +37,8 @@ from scipy.linalg import lapack
 REWRITES = RewriteDatabaseQuery(
     include=["fast_run"], exclude=["fusion", "inplace", "BlasOpt", "cxx_only"]
 )
+# A graph that runs on large batches, or only once, is not worth the time of making it quick.
+LIGHT_REWRITES = RewriteDatabaseQuery(include=["merge"])
 
 
 class Calls(Op):
@@ -112,7 +114,13 @@ class Program:
     the inputs keep their present values.
     """
 
-    def __init__(self, inputs: Sequence[Sequence[Any]], outputs: Sequence[Sequence[Any]]) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Sequence[Any]],
+        outputs: Sequence[Sequence[Any]],
+        *,
+        light: bool = False,
+    ) -> None:
         given, wanted = list(chain(*inputs)), list(chain(*outputs))
         # Inputs may be random variables or other nodes' outputs: the graph is cut there.
         swaps = {variable: variable.type() for variable in given}
@@ -121,10 +129,13 @@ class Program:
                 swaps[root] = root.type.make_constant(root.get_value())
         cloned = clone_replace(wanted, swaps) if wanted else []
         graph = FunctionGraph([swaps[variable] for variable in given], cloned, clone=True)
+        # Only the full rewrites spare batched nodes a loop in Python.
+        cores = [node.op.core_op for node in graph.apply_nodes if isinstance(node.op, Blockwise)]
+        light &= all(isinstance(core, Calls | Dot) for core in cores)
         with _stand_ins(graph):
             in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
             with np.errstate(all="ignore"):  # folding constants evaluates branches never taken
-                optdb.query(REWRITES).rewrite(graph)
+                optdb.query(LIGHT_REWRITES if light else REWRITES).rewrite(graph)
             nodes = [(node, _call_of(node)) for node in graph.toposort()]
         variables = dict.fromkeys([*graph.inputs, *graph.variables, *graph.outputs])
         slot = {variable: k for k, variable in enumerate(variables)}
@@ -168,9 +179,11 @@ class Program:
         return self.advance(self._cells.copy(), 0, *arguments)
 
 
-def numpy_function(inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
+def numpy_function(
+    inputs: Sequence[Any], outputs: Sequence[Any], *, light: bool = False
+) -> Callable[..., tuple[Any, ...]]:
     """A pure function from ``inputs``, which may include ``pm.Data``, to ``outputs``."""
-    return Program([inputs], [outputs])
+    return Program([inputs], [outputs], light=light)
 
 
 @contextmanager

@@ -4,18 +4,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from arviz_stats.base import array_stats
 
 from emucal.sampling.batched import Batched
+from emucal.sampling.convergence import pareto_k
 from emucal.sampling.cut import Survey, blocks
 from emucal.sampling.mixture import Normals, fit_normals
-from emucal.sampling.smc import Particles, effective_size, normalised, resample, temper, thin
+from emucal.sampling.smc import (
+    MAX_STAGES,
+    Particles,
+    effective_size,
+    normalised,
+    resample,
+    temper,
+    thin,
+)
 
 # This share of proposals comes from the prior, which bounds the importance weights.
 DEFENCE = 0.05
 LEAST_PROPOSALS = 256
 MAX_PARETO_K = 0.7
 SEARCH_ROUNDS = 3
+# The stages of tempering that all the conditional posteriors of a cut may take together.
+MAX_WORK = 4000
 
 
 def explore(
@@ -37,7 +47,8 @@ def explore(
         sd = np.sqrt((a.x.var(axis=0) + b.x.var(axis=0)) / 2)
         apart = np.abs([a.x.mean(axis=0) - b.x.mean(axis=0), a.x.std(axis=0) - b.x.std(axis=0)])
         close = (apart < 0.35 * sd).all() and abs(a.log_evidence - b.log_evidence) < 1
-        if agreed := bool(a.mixed and b.mixed and close):
+        # More particles cannot help searches that never reached their target.
+        if (agreed := bool(a.mixed and b.mixed and close)) or min(a.stages, b.stages) == MAX_STAGES:
             break
     best = max(run.log_evidence for run in found)
     return np.concatenate([run.x for run in found if run.log_evidence >= best - 10]), agreed
@@ -81,7 +92,7 @@ class Guide:
                 break
             weights, log_evidence = normalised(ratios)
             size = effective_size(weights)
-            if size < 0.1 * len(x) or (size < 0.4 * len(x) and _pareto_k(ratios) > MAX_PARETO_K):
+            if size < 0.1 * len(x) or (size < 0.4 * len(x) and pareto_k(ratios) > MAX_PARETO_K):
                 break
             if size >= wanted:
                 return Particles(x[resample(weights, count, rng)], log_evidence, True), True
@@ -102,13 +113,20 @@ class Guide:
 class Guided:
     """The conditional posteriors of a cut, by importance sampling from a guide."""
 
-    first_round, least_block = 16, 1
+    first_round = 16
 
     def __init__(self, guide: Guide, rng: np.random.Generator, advance: Callable[[], None]) -> None:
         self._guide, self._rng, self._advance = guide, rng, advance
         self._found: dict[int, Particles] = {}
         self._served = True
         self.unmixed = 0.0  # the share of the draws whose sampler did not mix
+
+    def most(self, draws: int, chains: int) -> int:
+        """Conditionals that lie far apart each need a long search, and so fewer are taken."""
+        stages = sum(run.stages for run in self._found.values())
+        return (
+            min(draws * chains, MAX_WORK * len(self._found) // stages) if stages else draws * chains
+        )
 
     def survey(self, outer: Sequence[int], each: int) -> list[Survey]:
         if not self._served:
@@ -132,11 +150,3 @@ class Guided:
             parts.append(thin(run.x, count))
             self.unmixed += (not run.mixed) * count / outer.size
         return np.concatenate(parts).reshape(*outer.shape, -1)
-
-
-def _pareto_k(log_ratios: np.ndarray) -> float:
-    """The shape of the weights' tail (Vehtari et al. 2024)."""
-    try:
-        return float(array_stats.psislw(-log_ratios[np.isfinite(log_ratios)])[1])
-    except ValueError:  # The weights are so extreme that rounding leaves no tail to fit.
-        return np.inf

@@ -5,8 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import nutpie
-from nutpie.compiled_pyfunc import from_pyfunc
 
 from emucal.sampling.coordinates import Coordinates
 from emucal.sampling.laplace import LogDensity
@@ -57,6 +55,10 @@ def run_nutpie(
     **options: Any,
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """What ``record`` makes of each draw, and the statistics. ``start`` takes a seed."""
+    # Only now, since most calibrations never need it and it takes a second to import.
+    import nutpie
+    from nutpie.compiled_pyfunc import from_pyfunc
+
     model = from_pyfunc(
         size,
         lambda: density,

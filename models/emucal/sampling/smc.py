@@ -10,8 +10,11 @@ from emucal.sampling.mixture import Normals, fit_normals
 # From points (n, d) to two log densities (n,): the one to start from, and the target.
 type Bridge = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-MAX_STAGES = 150
+MAX_STAGES = 250
 MAX_MOVES = 40
+# A stage that moves the particles' mean by this many sds is followed by random walks, so many at a
+# time. One that only moves them, at half their effective number, does so by 0.83.
+TRAVEL, WALK = 0.7, 3
 
 
 class Particles(NamedTuple):
@@ -20,6 +23,7 @@ class Particles(NamedTuple):
     x: np.ndarray
     log_evidence: float
     mixed: bool  # whether they reached the target and forgot their ancestors
+    stages: int = 0  # of tempering, as a measure of the work done
 
 
 def normalised(log_weights: np.ndarray) -> tuple[np.ndarray, float]:
@@ -63,18 +67,20 @@ def temper(
     if not np.isfinite(densities[1]).any():
         return Particles(x[:count], -np.inf, False)
     heat, log_evidence, size = 0.0, 0.0, 0.5
-    for _ in range(MAX_STAGES):
+    for stage in range(1, MAX_STAGES + 1):
         gain = np.where(np.isfinite(densities[1]), densities[1] - densities[0], -np.inf)
         step = _next_step(gain, 1 - heat, min(np.isfinite(gain).sum(), 2 * count, len(x)) / 2)
         heat = 1.0 if step == 1 - heat else heat + step
         weights, log_mean = normalised(step * gain)
-        chosen = resample(weights, count, rng)
+        chosen, before = resample(weights, count, rng), x
         x, densities, log_evidence = x[chosen], densities[:, chosen], log_evidence + log_mean
         wanted = memory if heat == 1 else 0.35
+        if _travels(before[:, : x.shape[1] - latent], weights):
+            _walk(bridge, heat, x, densities, latent, rng)
         size, left = _move(bridge, heat, x, densities, size, wanted, known, latent, rng)
         if heat == 1:
-            return Particles(x, log_evidence, left < 0.6)
-    return Particles(x, log_evidence, False)
+            return Particles(x, log_evidence, left < 0.6, stage)
+    return Particles(x, log_evidence, False, MAX_STAGES)
 
 
 def _next_step(gain: np.ndarray, most: float, wanted: float) -> float:
@@ -87,6 +93,44 @@ def _next_step(gain: np.ndarray, most: float, wanted: float) -> float:
         enough = effective_size(normalised(np.exp(middle) * gain)[0]) >= wanted
         low, high = (middle, high) if enough else (low, middle)
     return float(np.exp(low))
+
+
+def _travels(x: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the weights push the particles to one side, and do not just narrow them."""
+    z = (x - x.mean(axis=0)) / x.std(axis=0).clip(1e-300)
+    shift = weights @ z
+    return bool(shift @ np.linalg.pinv(z.T @ z / len(z), hermitian=True) @ shift > TRAVEL**2)
+
+
+def _walk(
+    bridge: Bridge,
+    heat: float,
+    x: np.ndarray,
+    densities: np.ndarray,
+    latent: int,
+    rng: np.random.Generator,
+) -> None:
+    """Random-walk Metropolis in place, until the particles stop climbing.
+
+    Proposals that are fitted to the particles cannot lead them far from where they are. So where
+    the target moves away, as from a prior that the data contradict, they would lag and collapse.
+    """
+    mix, main = np.array([1 - heat, heat]), x.shape[1] - latent
+    scale = 2.4 / np.sqrt(2 * main)
+    for _ in range(MAX_MOVES // WALK):
+        start = mix @ densities
+        for _ in range(WALK):
+            first, second = x[rng.integers(len(x), size=(2, len(x))), :main]
+            moved = x.copy()
+            moved[:, :main] += scale * (first - second)
+            found = np.array(bridge(moved))
+            with np.errstate(invalid="ignore"):
+                accepted = np.log(rng.random(len(x))) < mix @ (found - densities)
+            x[accepted], densities[:, accepted] = moved[accepted], found[:, accepted]
+            scale *= np.exp(2 * (accepted.mean() - 0.35))
+        climb = mix @ densities - start
+        if climb.mean() <= 2 * climb.std() / np.sqrt(len(x)):
+            break
 
 
 def _move(

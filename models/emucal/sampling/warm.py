@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
-from arviz_stats.base import array_stats
 from pytensor.gradient import grad
 
 from emucal.errors import InputError
 from emucal.sampling import MEDIAN
 from emucal.sampling.centring import Centring
 from emucal.sampling.chains import Chains
+from emucal.sampling.convergence import effective_sizes
 from emucal.sampling.flat import Flat
 from emucal.sampling.forward import draw_prior
 from emucal.sampling.graphs import numpy_function
@@ -128,7 +128,7 @@ def warm(flat: Flat, starts: np.ndarray, tuning: Tuning) -> Warmed:
         [[p.vector[: flat.main_size] for p in turn] for turn in history[len(history) // 3 :]]
     )
     # Within chains, since chains in different modes would never seem to forget.
-    sizes = array_stats.ess(late - late.mean(axis=0), chain_axis=1, draw_axis=0)
+    sizes = effective_sizes((late - late.mean(axis=0)).swapaxes(0, 1))
     memory = float(
         np.clip(np.nan_to_num(late[..., 0].size / np.min(sizes), nan=np.inf), 1, len(late))
     )

@@ -149,6 +149,7 @@ class Calibration(Spec):
     noise_covariance: str | None = None
     autocorrelation: bool = False
     discrepancy: bool = False
+    realisation: bool | None = None
     group: str | None = None
     vary: Several[str] = Field(default_factory=list)
     power: float | None = Field(default=None, gt=0, le=1)
@@ -161,7 +162,7 @@ class Calibration(Spec):
 
     @property
     def choices(self) -> Choices:
-        return Choices(**self.model_dump(include=set(Choices.model_fields)))
+        return Choices(**self.model_dump(include=set(Choices.model_fields), exclude_none=True))
 
     @model_validator(mode="after")
     def _comparable(self) -> Self:

@@ -12,7 +12,7 @@ from emucal.errors import InputError
 from emucal.priors import Prior
 from emucal.sampling import MEDIAN
 from emucal.sampling.chains import Chains
-from emucal.sampling.cut import pool
+from emucal.sampling.cut import pool, spread_order
 from emucal.sampling.density import Compiled, Density
 from emucal.sampling.graphs import numpy_function
 from emucal.sampling.hmc import Transition, warm_up
@@ -86,7 +86,7 @@ def sample_posterior(
     outer = [MEDIAN]
     if likelihood.case == 3:
         # The same order every time, so that a series of clusters shares the work of each draw.
-        outer = np.random.default_rng(0).permutation(len(likelihood.emulated.emulator)).tolist()
+        outer = spread_order(len(likelihood.emulated.emulator), np.random.default_rng(0))
     pooled = pool(sampler, outer, draws=draws, chains=chains, rng=rng)
 
     found = median.constrain(np.apply_along_axis(walls.soft, 2, pooled.x))
