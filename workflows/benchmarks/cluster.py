@@ -2,8 +2,8 @@
 
     python workflows/benchmarks/cluster.py [--seed N] [--clusters N] [--photometry FILE] [PART ...]
 
-``FILE`` is a real cluster's, for the part ``real``. The part ``speed`` needs emcee. Times are CPU
-seconds.
+``FILE``, for the part ``real``, is a cluster's table, or a folder of them with their published
+values in ``consensus.csv``. The part ``speed`` needs emcee. Times are CPU seconds.
 """
 
 import argparse
@@ -120,8 +120,33 @@ def commands(asked: argparse.Namespace) -> Iterator[Row]:
             yield {"use": use} | command(f"cluster in.csv --seed {asked.seed} -o out.nc", folder)
 
 
+def against_references(folder: Path, seed: int) -> Iterator[Row]:
+    """Short runs. A value is covered within 1.96 of its own and the reference's sds combined."""
+    known = pd.read_csv(folder / "consensus.csv", index_col="cluster")
+    tables = [folder / f"{name}.csv" for name in known.index]
+    with tempfile.TemporaryDirectory() as results:
+        found = ec.fit_clusters(tables, results, random_seed=seed, **SHORT | {"tune": 60})
+    found, is_open = found.set_index("cluster"), known["log_age"] < 10
+    for name in PARAMETERS:
+        error, sd = found[name] - known[name], found[f"{name}_sd"]
+        covered = error.abs() < 1.96 * np.hypot(sd, known[f"{name}_sd"])
+        yield {
+            "open clusters": name,
+            "RMS": np.sqrt((error[is_open] ** 2).mean()),
+            "mean": error[is_open].mean(),
+            "largest": error[is_open].abs().max(),
+            "median sd": sd[is_open].median(),
+            "covered": covered[is_open].mean(),
+        }
+    shown = [name + suffix for name in PARAMETERS for suffix in ("", "_sd")]
+    yield from found[shown].reset_index().to_dict("records")
+
+
 def real(asked: argparse.Namespace) -> Iterator[Row]:
-    """A real cluster, with the default priors."""
+    """Real clusters, with the default priors."""
+    if asked.photometry.is_dir():
+        yield from against_references(asked.photometry, asked.seed)
+        return
     ec.grid_emulator()
     result, seconds = timed(lambda: ec.fit_cluster(asked.photometry, random_seed=asked.seed))
     yield {"seconds": seconds}

@@ -12,6 +12,7 @@ from emucal.stellar.cluster.checks import judge_age
 from emucal.stellar.cluster.members import OFF, WHITE, Members
 from emucal.stellar.cluster.observed import prepare
 from emucal.stellar.cluster.priors import cluster_priors
+from emucal.stellar.cluster.scan import scan
 from emucal.stellar.photometry import read_photometry
 from stellar.cluster.test_likelihood import BANDS, likelihood_of, plain
 
@@ -101,3 +102,15 @@ def test_an_age_that_is_only_a_bound_is_called_one(stars):
     assert said(rng.normal(9, 0.02, 500), 1) == ""
     assert "only bound the age" in said(rng.uniform(8, 9, 500), -3)
     assert "Universe" in said(10.14 - rng.exponential(0.02, 500), 1)
+
+
+def test_cool_dwarfs_that_are_too_red_do_not_hide_the_right_start(cluster_grid, cluster_emulator):
+    options = TRUTH | SAMPLE | {"av": 0.1, "faint_limit": 20, "bands": ["BP", "RP", "G"]}
+    table = ec.simulate_cluster(**options, stars=400, grid=cluster_grid, random_seed=1)
+    table["BP"] += 0.4 * (table["true_mass"] < 0.6)
+    rng = np.random.default_rng(0)
+    prior = {"log_age": rng.uniform(8.3, 10, 500), "feh": rng.normal(0, 0.1, 500)}
+    prior |= {"distance_modulus": rng.uniform(6, 10, 500), "av": rng.exponential(1, 500)}
+    first = scan(likelihood_of(table, cluster_emulator, 1), prior)[0]
+    assert first["av"] < 0.4
+    assert first["distance_modulus"] == pytest.approx(8, abs=0.35)

@@ -21,11 +21,24 @@ from emucal.stellar.priors import DWARF_SCATTER, zero_point_sds
 AGES, STARS, COLOUR_BLUR, GREY_BLUR = 16, 80, 0.08, 0.3
 # A start is kept for each range of age, metal-poor and rich, clear and dusty.
 AGE_RANGES = 4
-MOST_STARTS = AGE_RANGES * 2 * 2
+# The scan is made with the brightest of the stars, and again with all. Real cool dwarfs are redder
+# than the models', so that where they are most of a sample, they favour too much dust or metal.
+SHARES = (0.3, 1.0)
+MOST_STARTS = AGE_RANGES * 2 * 2 * len(SHARES)
 
 
 def scan(likelihood: ClusterLikelihood, prior: Mapping[str, np.ndarray]) -> list[dict[str, float]]:
-    """Values of ``PARAMETERS``, the best first, within the range of their ``prior`` draws."""
+    """Values of ``PARAMETERS``, within the range of their ``prior`` draws. The first is likely."""
+    total = len(likelihood.observed)
+    counts = dict.fromkeys(min(max(round(share * total), STARS), total) for share in SHARES)
+    starts = [start for count in counts for start in _scan_brightest(likelihood, prior, count)]
+    return [start for k, start in enumerate(starts) if start not in starts[:k]]
+
+
+def _scan_brightest(
+    likelihood: ClusterLikelihood, prior: Mapping[str, np.ndarray], count: int
+) -> list[dict[str, float]]:
+    """The best start of each kind for the ``count`` brightest stars, the best first."""
     ages, fehs = middles(prior["log_age"], 0.1, AGES), np.quantile(prior["feh"], [0.08, 0.6])
     moduli, avs = middles(prior["distance_modulus"], GREY_BLUR, 80), middles(prior["av"], 0.3, 16)
     nearest = np.abs(prior["av"][:, None] - avs).argmin(axis=1)
@@ -34,7 +47,7 @@ def scan(likelihood: ClusterLikelihood, prior: Mapping[str, np.ndarray]) -> list
     places = np.array(list(product(np.unique(fehs), ages)))
     scaled = metallicity(places[:, 0], places[:, 1], likelihood.plateau)
     tables = likelihood.emulated.draw(MEDIAN).lattice.exact(scaled, places[:, 1])
-    blurred, found = Blurred(likelihood, moduli), []
+    blurred, found = Blurred(likelihood, moduli, count), []
     for (feh, age), table in zip(places, tables, strict=True):
         scores = np.array([blurred(table, av) for av in avs]) + log_prior
         for dusty in np.unique(is_dusty):
@@ -58,13 +71,17 @@ def middles(draws: np.ndarray, step: float, most: int) -> np.ndarray:
 
 
 class Blurred:
-    """A rough log likelihood of a few stars, taken to be single, at each of ``moduli`` (m,)."""
+    """A rough log likelihood of a few of the ``count`` brightest stars, at each of ``moduli`` (m,).
 
-    def __init__(self, likelihood: ClusterLikelihood, moduli: np.ndarray) -> None:
+    They are taken to be single.
+    """
+
+    def __init__(self, likelihood: ClusterLikelihood, moduli: np.ndarray, count: int) -> None:
         self._likelihood, self._moduli, observed = likelihood, moduli, likelihood.observed
-        rows = np.argsort(observed.brightness)[some_rows(len(observed), STARS)]
+        rows = np.argsort(observed.brightness)[some_rows(count, STARS)]
         self._values, seen = observed.values[rows], observed.seen[rows]
-        self._colours, self._faint_end = seen.sum(axis=1) - 1, observed.faint_end
+        self._colours = seen.sum(axis=1) - 1
+        self._faint_end = np.quantile(observed.brightness[rows], 0.98)
         faults = likelihood.matrix**2 @ (2 * zero_point_sds(likelihood.bands)) ** 2
         self._precision = seen / (observed.variance[rows] + COLOUR_BLUR**2 + faults)
         # (n,): the precision of the modulus that a star implies, before and after the blur.
