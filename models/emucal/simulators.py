@@ -127,6 +127,14 @@ def flame(u: np.ndarray) -> np.ndarray:
     return heat / behind**2
 
 
+def doublet(u: np.ndarray) -> np.ndarray:
+    """Two spectral lines at 100 wavelengths, which move apart. No one shift aligns them both."""
+    centre, splitting, ratio = _box(u, [0.4, 0.1, 0.4], [0.6, 0.5, 1])[:, :, None]
+    x = np.linspace(0, 1, 100) - centre
+    left, right = (np.exp(-(((x + side * splitting / 2) / 0.04) ** 2) / 2) for side in (1, -1))
+    return left + ratio * right
+
+
 # Each scalar function, with its number of inputs.
 SCALAR = {
     borehole: 8,

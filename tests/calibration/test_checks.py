@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import emucal as ec
-from emucal.calibration.checks import judge_inputs
+from emucal.calibration.checks import judge_inputs, judge_priors
 from emucal.calibration.spacing import far_from_runs
 from emucal.simulators import design
 
@@ -43,3 +43,11 @@ def test_an_empty_corner_is_flagged(inputs):
 def test_an_ordinary_design_has_no_gaps(x):
     inside = np.random.default_rng(1).uniform(x.min(axis=0), x.max(axis=0), (2000, x.shape[1]))
     assert far_from_runs(emulator_at(x), inside).mean() < 0.02
+
+
+def test_a_posterior_far_beyond_its_prior_is_flagged():
+    prior = {"a": np.random.default_rng(0).normal(0.9, 0.01, 2000)}
+    assert judge_priors({"a": np.full(9, 0.87)}, prior) == []
+    [finding] = judge_priors({"a": np.full(9, 0.5)}, prior)
+    assert not finding.ok
+    assert "the prior on a" in finding.text

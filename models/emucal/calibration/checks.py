@@ -10,6 +10,7 @@ from emucal.calibration.spacing import far_from_runs
 from emucal.emulators.emulator import Emulator
 from emucal.findings import Finding
 from emucal.folds import some_rows
+from emucal.tables.digits import span
 
 INFORMED = 0.7
 
@@ -46,6 +47,22 @@ def judge_inputs(
             "Add runs there; next_runs (emucal next-runs) proposes them.",
         )
     return Finding("emulator", "The posterior lies among the runs.")
+
+
+def judge_priors(
+    posterior: Mapping[str, np.ndarray], prior: Mapping[str, np.ndarray]
+) -> list[Finding]:
+    """A failure if the data have dragged a parameter far beyond all the draws of its prior."""
+    for name, before in prior.items():
+        median, slack = np.median(posterior[name]), np.ptp(before) / 4
+        if not before.min() - slack <= median <= before.max() + slack:
+            text = (
+                f"The data contradict the prior on {name}, which allows about "
+                f"{span(before.min(), before.max())}: the posterior is near {median:.6g}."
+            )
+            advice = "It is a compromise between the two. Check that prior, and the units."
+            return [Finding("fit", text, advice)]
+    return []
 
 
 def judge_information(

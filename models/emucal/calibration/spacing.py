@@ -31,6 +31,12 @@ def unit_inputs(emulator: Emulator, x: np.ndarray) -> np.ndarray:
     return (x - lower) / np.where(upper > lower, upper - lower, 1.0)
 
 
+def nearest_run(emulator: Emulator, x: np.ndarray) -> np.ndarray:
+    """For each set of inputs (T, m, d), the run that comes nearest to any of them."""
+    gaps, rows = KDTree(unit_inputs(emulator, emulator.runs.x)).query(unit_inputs(emulator, x))
+    return rows[np.arange(len(x)), gaps.argmin(axis=1)]
+
+
 def far_from_runs(emulator: Emulator, x: np.ndarray) -> np.ndarray:
     """Which inputs (m, d) lie in a gap, by Mahalanobis distance to the nearest run."""
     runs, x = unit_inputs(emulator, np.unique(emulator.runs.x, axis=0)), unit_inputs(emulator, x)

@@ -8,10 +8,13 @@ from emucal.analysis.validation import score_table
 from emucal.calibration.calibrate import CASES, as_case
 from emucal.calibration.compare import summary
 from emucal.calibration.problem import problem_of
+from emucal.calibration.recovery.recover import recovery_table
 from emucal.emulators.describe import describe
 from emucal.emulators.emulator import emulator_of
+from emucal.findings import UNCHECKED, Finding
 from emucal.plots import calibration, chains, validation
 from emucal.plots.history import plot_history_match
+from emucal.plots.recovery import plot_recovery
 from emucal.plots.sensitivity import plot_sobol
 from emucal.plots.style import Units
 from emucal.plots.warps import plot_warp
@@ -23,6 +26,11 @@ from emucal.storage import settings_of
 RANKS = (
     "Ranks: each chain's line should stay near zero. Their test takes draws to be independent, so "
     "autocorrelation alone can make p small."
+)
+RECOVERY = (
+    "Above: each truth against its interval, which should cross the diagonal 19 times in 20. "
+    "Below: the truths' ranks in their posteriors, which should stay in the band. A line that is "
+    "steep at its ends means intervals that are too narrow."
 )
 
 
@@ -67,7 +75,7 @@ def validation_sections(result: xr.DataTree, units: Units) -> list[Section]:
 
 def calibration_sections(result: xr.DataTree, units: Units) -> list[Section]:
     if "observations" not in result.children:
-        return own_model_sections(result, units)
+        return [*own_model_sections(result, units), *recovery_sections(result, units)]
     settings, problem = settings_of(result), problem_of(result)
     posterior = chains.scalars(result["posterior"], units)
     prior = chains.scalars(result["prior"], units)[list(posterior.data_vars)]
@@ -99,6 +107,21 @@ def calibration_sections(result: xr.DataTree, units: Units) -> list[Section]:
     return [
         Section("Step B: posterior", text, summary_table(posterior), figures),
         Section("Fit to the observations", figures=fit),
+        *recovery_sections(result, units),
+    ]
+
+
+def recovery_sections(result: xr.DataTree, units: Units) -> list[Section]:
+    """For a recovery, or for any calibration: it may hold one, or be older than that check."""
+    if "recovery" in result.children:
+        figures = [(RECOVERY, plot_recovery(result, units=units))]
+        text = f"Calibrations against {result['recovery'].attrs['truths']}, whose inputs are known."
+        return [Section("Recovery", text, recovery_table(result), figures)]
+    if "emulator_share" in settings_of(result):
+        return []
+    text = "no recovery has tested these intervals. Run recover (emucal recover) on this result."
+    return [
+        Section("Recovery", "None was run.", findings=[Finding("emulator", f"{UNCHECKED} {text}")])
     ]
 
 

@@ -1,0 +1,130 @@
+"""Recovery for a calibration with normal noise: many small calibrations with known answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+
+from emucal.calibration.likelihood import MEDIAN, Case, Likelihood
+from emucal.calibration.problem import Problem
+from emucal.calibration.recovery.coverage import covered, first_that_holds, p_values
+from emucal.calibration.recovery.prior import Copula
+from emucal.calibration.recovery.ranks import Ranked, rank_truth, weighted_samples
+from emucal.calibration.recovery.truths import (
+    real_truths,
+    stand_in_truths,
+    step_a_draws,
+)
+from emucal.calibration.response import inputs_at
+from emucal.calibration.spacing import distinct_runs
+from emucal.priors import as_prior
+
+# The multiples of a calibration's power that are tried: down to 1/32, which is six times as wide.
+LADDER = 2.0 ** (-np.arange(21) / 4)
+STEP_A_DRAWS = 16
+
+
+def holding_nuisance(problem: Problem, posterior: Mapping[str, np.ndarray]) -> Problem:
+    """The problem with its noise and discrepancy fixed at their posterior medians.
+
+    Their priors allow noises so large that no error of the emulator would show, so truths from
+    them would say little about the data at hand.
+    """
+    runs = problem.emulator.runs
+    kept = {*runs.inputs, runs.outputs.coordinate}
+    kept |= {f"{name}_{part}" for name in problem.choices.vary for part in ("mean", "sd")}
+    for name in reversed(problem.derived):
+        kept |= problem.priors[name].parents if name in kept else set()
+    nuisance = [name for name in problem.free if name not in kept]
+    fixed = {name: as_prior(float(np.median(posterior[name]))) for name in nuisance}
+    return replace(problem, priors=problem.priors | fixed)
+
+
+def run_recovery(
+    problem: Problem,
+    prior_draws: Mapping[str, np.ndarray],
+    case: Case,
+    power: float,
+    *,
+    truths: int,
+    samples: int,
+    rng: np.random.Generator,
+    advance: Callable[[], None],
+    noise_sd: Callable[[np.ndarray], np.ndarray] | None = None,
+) -> xr.Dataset:
+    """Recover at most ``truths`` truths, from about ``samples`` importance samples each.
+
+    ``noise_sd`` replaces the problem's own noise with one that follows the system's values (N,).
+
+    Returns
+    -------
+    Dataset
+        The fields of :class:`Ranked` by ``power``, starting from the given one; see
+        :func:`tabulate`.
+    """
+    emulator, powers = problem.emulator, power * LADDER
+    prior = prior_within_the_runs(problem, prior_draws)
+    real = real_truths(problem, prior, truths, rng)
+    # Stand-ins beyond one for each run would only repeat the same runs' errors.
+    chosen = real or stand_in_truths(problem, prior, min(truths, distinct_runs(emulator)), rng)
+    found = []
+    for fold in chosen:
+        smaller = problem.with_data(problem.observations.value, emulator.without(fold.hidden))
+        draws = [MEDIAN] if case in (1, 2) else step_a_draws(smaller.emulator, STEP_A_DRAWS)
+        for truth, system in zip(fold.truths, fold.system[:, problem.site_of], strict=True):
+            own = smaller if noise_sd is None else smaller.as_normal(noise_sd(system))
+            # The strict cut has case 3's posterior wherever the error is small and linear.
+            likelihood = Likelihood(own, 3 if case == "strict" else case)
+            observed = system + likelihood.draw_noise(own.named(truth[None]), rng)[0]
+            x, weights = weighted_samples(
+                partial(likelihood, value=observed),
+                prior,
+                truth,
+                powers,
+                guide=MEDIAN,
+                draws=draws,
+                count=samples,
+                feedback=case == "joint",
+                rng=rng,
+            )
+            found.append(rank_truth(truth, x, weights, rng))
+            advance()
+    known = np.concatenate([fold.truths for fold in chosen])
+    return tabulate(problem.free, known, found, powers, real=real is not None)
+
+
+def prior_within_the_runs(problem: Problem, draws: Mapping[str, np.ndarray]) -> Copula:
+    """The part of the prior that the runs cover, from its draws. Beyond them no truth is known."""
+    rows = np.column_stack([draws[name] for name in problem.free])
+    x = inputs_at(problem.sites, problem.named(rows))[:, 0]
+    free = np.isin(problem.emulator.runs.inputs, problem.free)
+    inside = ~problem.emulator.outside(x)[:, free].any(axis=1)
+    return Copula.of(rows[inside] if inside.sum() >= 20 * rows.shape[1] else rows)
+
+
+def tabulate(
+    names: Sequence[str],
+    truths: np.ndarray,
+    found: Sequence[Ranked],
+    powers: np.ndarray,
+    *,
+    real: bool,
+) -> xr.Dataset:
+    """Label what was found for ``truths`` (T, P), and add the coverage and the test."""
+    dims, fields = ("power", "trial", "parameter"), zip(*found, strict=True)
+    arrays = dict(zip(Ranked._fields, (np.stack(own, axis=1) for own in fields), strict=True))
+    arrays["effective_size"] = arrays.pop("size")
+    table = xr.Dataset(
+        {name: (dims[: own.ndim], own) for name, own in arrays.items()},
+        {"power": powers, "parameter": list(names)},
+        {"truths": "held-out runs" if real else "stand-in truths"},
+    )
+    p = p_values(arrays["rank"])
+    return table.assign(
+        truth=(dims[1:], truths),
+        coverage=(dims[::2], covered(arrays["rank"]).mean(axis=1)),
+        p_value=("power", p),
+        needed_power=powers[first_that_holds(arrays["rank"], p)],
+    )

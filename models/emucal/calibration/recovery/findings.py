@@ -1,0 +1,60 @@
+"""What a recovery says about a calibration, in words."""
+
+import xarray as xr
+
+from emucal.calibration.recovery.coverage import LEVEL
+from emucal.findings import UNCHECKED, Finding
+
+# With fewer effective samples than this, a truth's own weight keeps its rank out of the tails.
+RESOLVED = 20
+MORE_RUNS = "Add runs where the posterior lies; next_runs (emucal next-runs) proposes them."
+
+
+def _coverage(recovery: xr.Dataset, power: float) -> str:
+    coverage = recovery["coverage"].sel(power=power)
+    text = f"{float(coverage.mean()):.0%}"
+    if coverage.min() < min(coverage.mean(), 0.9):
+        worst = coverage["parameter"].values[coverage.values.argmin()]
+        text += f" ({float(coverage.min()):.0%} for {worst})"
+    return text
+
+
+def _opening(recovery: xr.Dataset) -> str:
+    return (
+        f"In recovery of {recovery.sizes['trial']} {recovery.attrs['truths']}, 95% intervals "
+        f"covered {_coverage(recovery, float(recovery['power'][0]))}"
+    )
+
+
+def _holds(recovery: xr.Dataset) -> Finding:
+    if recovery["effective_size"][0].median() < RESOLVED:
+        text = "recovery could not resolve posteriors as intricate as this one."
+        return Finding("emulator", f"{UNCHECKED} {text}")
+    chance = "" if recovery["coverage"][0].mean() >= 0.95 else ", which chance can explain"
+    return Finding("emulator", f"{_opening(recovery)}{chance}.")
+
+
+def judge_correction(recovery: xr.Dataset) -> Finding:
+    """For a calibration that has been given the power that ``recovery`` asks for."""
+    if recovery["p_value"][0] >= LEVEL:
+        return _holds(recovery)
+    power = float(recovery["needed_power"])
+    text = (
+        f"{_opening(recovery)}. So the posterior was widened, by raising the likelihood to the "
+        f"power {power:.2g}, at which they cover {_coverage(recovery, power)}."
+    )
+    if recovery["p_value"].sel(power=power) >= LEVEL:
+        return Finding("emulator", text)
+    return Finding("emulator", text, f"No power makes recovery hold. {MORE_RUNS}")
+
+
+def judge_recovery(recovery: xr.Dataset) -> Finding:
+    """For a calibration as it stands."""
+    if recovery["p_value"][0] >= LEVEL:
+        return _holds(recovery)
+    power, advice = float(recovery["needed_power"]), MORE_RUNS
+    if recovery["p_value"].sel(power=power) >= LEVEL:
+        advice += f" Or use power={power:.2g}, at which they cover {_coverage(recovery, power)}."
+    elif recovery.sizes["power"] == 1:
+        advice += " Or try a smaller power."
+    return Finding("emulator", f"{_opening(recovery)}.", f"They are too narrow. {advice}")
