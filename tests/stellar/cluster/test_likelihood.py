@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 import emucal as ec
 from emucal.calibration.likelihood import MEDIAN
@@ -240,3 +240,13 @@ def test_a_parallax_places_a_star_within_the_cluster():
         assert found[:2, 0, k] == pytest.approx([np.log(joint.sum()), mean], abs=1e-3)
         assert found[2, 0, k] == pytest.approx(variance, rel=0.01)
     assert found[:, 0, 2] == pytest.approx([0, 0, (2.1715 * 3e-3 * centre) ** 2], rel=1e-3)
+
+
+def test_a_star_in_many_bands_does_not_drop_out_of_reach_while_it_is_a_member():
+    k, sd, gaps = 11, 0.01, np.linspace(0, 0.04, 200)
+    sheet = Sheet(np.zeros((1, 8, k, 3)), np.full((1, 8), 1 / 8), np.zeros((1, k)), np.zeros(1))
+    # Against a field that is ten times as wide as the errors in every band.
+    log_odds = np.full(len(gaps), k / 2 * np.log(2 * np.pi * (10 * sd) ** 2))
+    stars = Stars(np.outer(gaps, np.ones(k)), np.full((len(gaps), k), sd**2), 0 * gaps, log_odds)
+    member = sum_out(stars, np.ones((len(gaps), k), bool), sheet, np.ones(k))[3][:, MEMBER]
+    np.testing.assert_allclose(member, expit(k * (np.log(10) - (gaps / sd) ** 2 / 2)), atol=1e-4)

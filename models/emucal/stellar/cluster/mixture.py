@@ -16,7 +16,9 @@ import numpy as np
 from emucal.stellar.cluster.cells import ACROSS, ALONG, CENTRE, STRIPS, compiled, inlined
 
 # Cells more than this many sds from a star are skipped: they hold 1e-6 of the peak density.
-REACH = 5.3
+# Each measurement beyond the third makes a member likelier beside the broad field, so it adds to
+# the square of that. Otherwise the density would jump as a star came within reach.
+REACH, REACH_PER_COLUMN = 5.3, 7.0
 # Cells with less than this share of a star's probability add nothing to the gradient.
 NEGLIGIBLE = 1e-7
 # A star's probability of being a member, and that times its expectation of each of the others.
@@ -58,6 +60,11 @@ def sum_out(
     return total, by_stars._replace(log_odds=moments[:, MEMBER]), by_sheet, moments
 
 
+@inlined
+def _squared_reach(columns: int) -> float:
+    return REACH**2 + REACH_PER_COLUMN * max(columns - 3, 0)
+
+
 @compiled
 def _flatten(
     cells: np.ndarray, scatter: np.ndarray, depth: np.ndarray
@@ -88,7 +95,7 @@ def _boxes(cells: np.ndarray) -> np.ndarray:
                 low, high = min(low, cells[j, q, k, CENTRE]), max(high, cells[j, q, k, CENTRE])
                 side = max(side, cells[j, q, k, ALONG] ** 2 + cells[j, q, k, ACROSS] ** 2)
             boxes[k, 0, j] = (high + low) / 2
-            boxes[k, 1, j] = (high - low) / 2 + REACH * math.sqrt(side)
+            boxes[k, 1, j] = (high - low) / 2 + math.sqrt(_squared_reach(columns) * side)
     return boxes
 
 
@@ -105,7 +112,7 @@ def _mark_far(
             value, own = star[k, VALUE], star[k, NOISE] + depth * grey[k] ** 2
             for j in range(segments):
                 gap = abs(value - boxes[k, 0, j]) - boxes[k, 1, j]
-                excess = gap * abs(gap) - REACH**2 * (own + blur[k, j])
+                excess = gap * abs(gap) - _squared_reach(len(grey)) * (own + blur[k, j])
                 far[j] += excess + abs(excess)
 
 
@@ -219,7 +226,7 @@ def _sum_out(
                     _measure(star, star_depth[i], flat, depths, grey, start, stop, distance, peak)
                     for c in range(start, stop):
                         near[count] = c
-                        count += distance[c] < REACH**2
+                        count += distance[c] < _squared_reach(columns)
                 first = j + 1
 
         # The star's density as a member, and its probability of being one.
