@@ -8,7 +8,7 @@ import pytest
 import emucal as ec
 from emucal.calibration.calibrate import read_problem
 from emucal.calibration.likelihood import MEDIAN, Likelihood
-from emucal.calibration.misfit import check_fit, judge_fit
+from emucal.calibration.misfit import Checked, check_fit, judge_fit
 from emucal.simulators import design
 
 T = np.linspace(0, 1, 100)
@@ -74,3 +74,13 @@ def test_the_cause_is_named(error, cause):
 def test_a_small_power_is_not_taken_for_a_misfit():
     rng = np.random.default_rng(0)
     assert sum(verdict(curve(0.4) + white(rng), rng, power=0.01).ok for _ in range(3)) >= 2
+
+
+def test_a_misfit_counts_only_beyond_those_of_held_out_runs():
+    def checked(size, outliers):
+        return Checked(np.zeros(1), {"size": size, "outliers": outliers})
+
+    held_out = [checked(0.5, 1e-8), *[checked(0.3, 0.2)] * 18]
+    assert not checked(0.4, 1e-6).beside(held_out).failed
+    assert checked(0.4, 1e-9).beside(held_out).failed
+    assert checked(1e-6, 0.4).beside(held_out).failed

@@ -1,5 +1,6 @@
 """Whether the observations fit, and if they do not, the likely cause and its cure."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,22 @@ NAMED = 5
 class Checked(NamedTuple):
     residuals: np.ndarray  # (N,) standard normal if the model holds
     p_values: dict[str, float]  # of their size, pattern, outliers and autocorrelation
+
+    @property
+    def failed(self) -> bool:
+        return min(self.p_values.values()) < THRESHOLD
+
+    def beside(self, held_out: Sequence["Checked"]) -> "Checked":
+        """The p-values, raised to the share of held-out runs that fit even worse.
+
+        Those runs come from the simulator itself, so a misfit that they show too is the emulator's,
+        and no fault of the data.
+        """
+        p_values = {
+            name: max(p, sum(own.p_values[name] < p for own in held_out) / (len(held_out) + 1))
+            for name, p in self.p_values.items()
+        }
+        return self._replace(p_values=p_values)
 
 
 def check_fit(likelihood: Likelihood, rows: np.ndarray, outer: np.ndarray) -> Checked:
@@ -120,7 +137,7 @@ def judge_fit(problem: Problem, checked: Checked, rows: np.ndarray, prior: np.nd
         np.quantile(values[name], 0.1) * (unit / spread).max() > 1
         for name, unit in problem.noise_levels
     )
-    if least >= THRESHOLD and not swollen:
+    if not checked.failed and not swollen:
         return Finding("fit", f"The observations fit (p = {least:.2f}).")
     if p["size"] < THRESHOLD:
         text = f"No allowed input reproduces the observations ({_p(p['size'])})."

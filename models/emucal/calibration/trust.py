@@ -8,7 +8,7 @@ import xarray as xr
 from emucal.calibration.amend import amended, flat_draws, rows_of
 from emucal.calibration.likelihood import Case
 from emucal.calibration.problem import Problem
-from emucal.calibration.recovery.experiment import holding_nuisance, run_recovery
+from emucal.calibration.recovery.experiment import Inspect, holding_nuisance, run_recovery
 from emucal.calibration.recovery.findings import judge_correction
 from emucal.calibration.recovery.truths import FEWEST_TRUTHS
 from emucal.calibration.response import inputs_at
@@ -33,10 +33,11 @@ def trust(
     solve: Callable[[float], xr.DataTree] | None,
     progressbar: bool,
     noise_sd: Callable[[np.ndarray], np.ndarray] | None = None,
+    inspect: Inspect | None = None,
 ) -> xr.DataTree:
     """The result, corrected if need be, with what the emulator's error does to it.
 
-    ``problem`` has normal noise. For ``noise_sd``, see :func:`run_recovery`.
+    ``problem`` has normal noise. For ``noise_sd`` and ``inspect``, see :func:`run_recovery`.
     """
     held, settings = holding_nuisance(problem, flat_draws(result, "posterior")), settings_of(result)
     if not held.free:
@@ -68,6 +69,7 @@ def trust(
                 rng=np.random.default_rng([settings["seed"], 2]),
                 advance=advance,
                 noise_sd=noise_sd,
+                inspect=inspect,
             )
         finding = judge_correction(recovery)
         if (power := float(recovery["needed_power"])) < 1:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -20,10 +19,14 @@ from emucal.calibration.recovery.truths import (
 from emucal.calibration.response import inputs_at
 from emucal.calibration.spacing import distinct_runs
 from emucal.priors import as_prior
+from emucal.sampling.smc import resample
 
 # The multiples of a calibration's power that are tried: down to 1/32, which is six times as wide.
 LADDER = 2.0 ** (-np.arange(21) / 4)
 STEP_A_DRAWS = 16
+
+# Takes a trial's likelihood, a few draws (S, P) of its posterior, and their outer indices.
+type Inspect = Callable[[Likelihood, np.ndarray, np.ndarray], None]
 
 
 def holding_nuisance(problem: Problem, posterior: Mapping[str, np.ndarray]) -> Problem:
@@ -53,10 +56,12 @@ def run_recovery(
     rng: np.random.Generator,
     advance: Callable[[], None],
     noise_sd: Callable[[np.ndarray], np.ndarray] | None = None,
+    inspect: Inspect | None = None,
 ) -> xr.Dataset:
     """Recover at most ``truths`` truths, from about ``samples`` importance samples each.
 
     ``noise_sd`` replaces the problem's own noise with one that follows the system's values (N,).
+    ``inspect`` is shown each trial.
 
     Returns
     -------
@@ -75,11 +80,11 @@ def run_recovery(
         draws = [MEDIAN] if case in (1, 2) else step_a_draws(smaller.emulator, STEP_A_DRAWS)
         for truth, system in zip(fold.truths, fold.system[:, problem.site_of], strict=True):
             own = smaller if noise_sd is None else smaller.as_normal(noise_sd(system))
+            observed = system + Likelihood(own, 1).draw_noise(own.named(truth[None]), rng)[0]
             # The strict cut has case 3's posterior wherever the error is small and linear.
-            likelihood = Likelihood(own, 3 if case == "strict" else case)
-            observed = system + likelihood.draw_noise(own.named(truth[None]), rng)[0]
+            likelihood = Likelihood(own.with_data(observed), 3 if case == "strict" else case)
             x, weights = weighted_samples(
-                partial(likelihood, value=observed),
+                likelihood,
                 prior,
                 truth,
                 powers,
@@ -90,6 +95,10 @@ def run_recovery(
                 rng=rng,
             )
             found.append(rank_truth(truth, x, weights, rng))
+            if inspect is not None:
+                # The samples come in one block for each of Step A's draws.
+                some = resample(weights[0], STEP_A_DRAWS, rng.spawn(1)[0])
+                inspect(likelihood, x[some], np.array(draws)[some * len(draws) // len(x)])
             advance()
     known = np.concatenate([fold.truths for fold in chosen])
     return tabulate(problem.free, known, found, powers, real=real is not None)
