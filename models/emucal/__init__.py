@@ -19,6 +19,8 @@ _HOMES = {
     "calibration.emulated": "emulated",
     "calibration.cut": "cut",
     "calibration.compare": "summary",
+    "calibration.recovery.recover": "recover recovery_table",
+    "plots.recovery": "plot_recovery",
     "calibration.system": "predict_system",
     "analysis.validation": "score_table validate",
     "present": "report",

@@ -16,7 +16,7 @@ from emucal.calibration.options import CASES as CASES
 from emucal.calibration.options import TARGET_ACCEPT, TUNE, Case, Choices, Sampling
 from emucal.calibration.options import as_case as as_case
 from emucal.calibration.problem import Problem, pose, problem_of
-from emucal.calibration.verdict import vouch
+from emucal.calibration.verdict import vouch, vouch_latent
 from emucal.emulators.emulator import emulator_of
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
@@ -209,7 +209,8 @@ def _solve_latent(problem: Problem, case: Case, sampling: Sampling) -> xr.DataTr
             **problem.settings,
         )
 
-    result = solve(sampling.power or 1.0)
+    again = None if sampling.power else solve
+    result = vouch_latent(problem, solve(sampling.power or 1.0), again, sampling.progressbar)
     release(model)
     return result
 

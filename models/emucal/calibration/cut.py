@@ -11,6 +11,7 @@ from emucal.calibration.groups import MAX_NUMBERS
 from emucal.calibration.latent import solve_latent
 from emucal.calibration.options import TARGET_ACCEPT, TUNE, Case, Sampling, as_case
 from emucal.calibration.target import Target
+from emucal.calibration.verdict import vouch_latent
 from emucal.emulators.fit import seed_of
 from emucal.errors import InputError
 from emucal.findings import findings_of, warn_of
@@ -39,8 +40,10 @@ def cut(
     ----------
     model : pymc.Model, optional
         By default the current one. Its unknowns must be continuous.
-    case, power, pointwise
+    case, pointwise
         As in :func:`emucal.calibrate`.
+    power : float, optional
+        An exponent in (0, 1] on the likelihood; :func:`emucal.recover` tells if one is needed.
     draws, tune, chains, cores, target_accept, random_seed, progressbar
         As in ``pymc.sample``. A model with few unknowns is usually sampled without tuning.
 
@@ -76,6 +79,7 @@ def cut(
         ]
     kept = [v for v in (*model.free_RVs, *model.deterministics) if v not in hidden]
     result = solve_latent(target, sampling, kept, model=_description(model), emulated=list(terms))
+    result = vouch_latent(None, result, None, progressbar)
     warn_of(findings_of(result))
     return result
 

@@ -20,7 +20,7 @@ from emucal.calibration.options import Sampling
 from emucal.calibration.replicates import check_replicates
 from emucal.calibration.step_b import influence, sample_target
 from emucal.calibration.target import Target
-from emucal.findings import UNCHECKED, Finding
+from emucal.findings import Finding
 from emucal.folds import some_rows
 from emucal.gp.threads import threads_for
 from emucal.progress import progress
@@ -28,8 +28,6 @@ from emucal.storage import new_result
 
 # The group ``emulated`` has this many posterior draws.
 RECORDED_DRAWS = 200
-# The emulator's error is negligible if the log likelihood's sd over it is below this.
-NEGLIGIBLE = 1.0
 # The finding on what was learned names at most this many numbers.
 MAX_NAMED = 12
 
@@ -85,11 +83,6 @@ def solve_latent(
     for number, emulator in enumerate(emulators, 1):
         found["emulator" if number == 1 else f"emulator_{number}"] = emulator.fit
     findings = [sampled.finding, *_judge_ranges(target, inputs), fit]
-    if weight > NEGLIGIBLE:
-        text = (
-            "the emulator's error matters here, and the intervals were not tested on known truths."
-        )
-        findings.insert(-1, Finding("emulator", f"{UNCHECKED} {text}"))
     if "prior" in found:
         names = list(informed or (variable.name for variable in flat.main))
         after, before = (each_number(found[group][names]) for group in ("posterior", "prior"))

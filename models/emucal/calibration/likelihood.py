@@ -81,14 +81,23 @@ class Likelihood:
                 f"{len(sites)} distinct observations at {settings} settings need too large a "
                 f"covariance: the limit is {MAX_DENSE} correlated ones"
             )
-        runs, processes = min(len(emulator.runs), EXACT_RUNS), len(emulator.median.reducible)
+        runs = min(len(emulator.runs), EXACT_RUNS)
         simple = settings == 1 and not self.dense and self._known is not None
+        simple = simple and (not self.integrates or self._shares_its_factor())
         held = width**2 + len(sites) * (1 if simple else max(width, rank // settings))
         self._step = max(int(CHUNK / max(held, min(settings * runs, CHUNK / 64))), 1)
         # Rough seconds for one evaluation. It sets the number of particles, so it is no timing.
-        self.cost = 5e-6 + 1e-8 * held + settings * processes * runs * (3e-8 + 3e-11 * runs)
+        self.cost = 5e-6 + 1e-8 * held + settings * emulator.seconds
         self._correlated = problem.noise_covariance is not None or problem.curves is not None
         self.pointwise_cost = self.cost + 1e-10 * count**3 * (self._correlated and not self._banded)
+
+    def _shares_its_factor(self) -> bool:
+        """Whether the directions of the emulator's error are the same at every input."""
+        emulator, sites = self.problem.emulator, self.problem.sites
+        if emulator.runs.outputs.coordinate is not None and sites.position is None:
+            return False
+        values = dict(zip(emulator.runs.inputs, emulator.runs.x[:2].T, strict=True))
+        return len(Response(emulator.median, sites, values).low_rank()[0]) == 1
 
     def __getstate__(self) -> dict[str, Any]:
         """A drawn function cannot be pickled, and is drawn again from its seed."""

@@ -110,7 +110,7 @@ def warm(flat: Flat, starts: np.ndarray, tuning: Tuning) -> Warmed:
     ]
     # The estimate of each mass is rougher the more variables there are.
     sound = runs[mass >= np.max(mass) - NEGLIGIBLE - flat.size / 2]
-    centring = Centring(flat, np.concatenate(sound))
+    centring = Centring(flat, plain, np.concatenate(sound))
     starts = np.resize(centring.draws.reshape(sound.shape)[:, -1], starts.shape)
     given = compile_density(flat, centring.log_density(flat))
     root = first_metric([Point.at(given(MEDIAN), x) for x in centring.draws])
