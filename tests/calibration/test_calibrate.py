@@ -66,15 +66,14 @@ def test_two_narrow_modes_get_their_prior_weights():
 
 
 @pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")
-def test_few_runs_and_minute_noise_do_not_collapse():
+@pytest.mark.parametrize("seed", range(3))
+def test_few_runs_and_minute_noise_do_not_collapse(seed):
     x = np.linspace(0, 1, 6)
-    fit = ec.emulate(ec.read_runs(x, np.tanh(3 * x) + x, inputs=["a"]), draws=100, random_seed=0)
-    result = ec.calibrate(fit, {"y": [np.tanh(0.9) + 0.3]}, noise_sd=1e-6, random_seed=0)
-    # A few of Step A's draws in a thousand are wiggly, and would rule the plain sd.
-    lower, median, upper = np.quantile(result["posterior/a"], [0.025, 0.5, 0.975])
-    sd = (upper - lower) / 3.92
-    # Without the emulator's error the sd is 3e-7, and the truth lies thousands of them away.
-    assert abs(median - 0.3) < 3 * sd < 0.01
+    fit = ec.emulate(ec.read_runs(x, np.tanh(3 * x) + x, inputs=["a"]), random_seed=seed)
+    result = ec.calibrate(fit, {"y": [np.tanh(0.9) + 0.3]}, noise_sd=1e-6, random_seed=seed)
+    lower, upper = np.quantile(result["posterior/a"], [0.025, 0.975])
+    # Without the emulator's error the sd is 3e-7. The runs alone leave an interval of 0.2.
+    assert lower < 0.3 < upper < lower + 0.05
 
 
 def test_what_cannot_be_reproduced_or_lies_outside_is_said():

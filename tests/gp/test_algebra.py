@@ -104,7 +104,8 @@ def test_the_additive_kernel_is_a_sum_over_inputs():
     expected = (Matern(BETA**-0.5, nu=2.5)(Z) + sum(alone)) / 5.5
     kernel = Additive(Kernel.named("matern52"))
     np.testing.assert_allclose(kernel(Z, Z, beta), expected)
-    np.testing.assert_allclose(kernel.among(Z, beta)[0], expected[np.triu_indices(12, 1)])
+    for own in (kernel, kernel.fixing(Z, beta)):
+        np.testing.assert_allclose(own.among(Z, beta)[0], expected[np.triu_indices(12, 1)])
 
 
 def marginal(name, precision):
@@ -133,6 +134,7 @@ def test_the_precision_integrates_out():
 @pytest.mark.parametrize(("gamma", "additive"), [(None, False), ((2.0, 1.0), True)])
 def test_gradients_match_differences(name, gamma, additive):
     rng, kernel = np.random.default_rng(1), Kernel.named(name)
+    additive &= kernel.power == 2
     density = Marginal(Additive(kernel) if additive else kernel, 2.0, gamma)
     beta = np.array([BETA, BETA[::-1], [0.5, 2.0]]) if additive else BETA
     at = [Z, beta, 0.1 + rng.random(12), linear(Z), Y, np.array(0.7)]

@@ -59,9 +59,8 @@ def choose_and_fit(
         latent = Latent.of(filled, sd, runs.outputs, series)
         chosen = choose(model, plan, latent, u, runs.outputs, candidates)
     forms, fitted = chosen[0].plan.forms, min(len(runs), FIT_RUNS)
-    kernels = sum(1 + form.additive * u.shape[1] / 2 for form in forms)
     flexible = any(form.flexible for form in forms)
-    sampler = asked.resolve(fitted, kernels, flexible=flexible, averaged=spec.averaged)
+    sampler = asked.resolve(fitted, len(forms), flexible=flexible, averaged=spec.averaged)
     if pointwise is None:
         pointwise = fitted**3 * sampler.chains * (sampler.draws or 1) * len(forms) < POINTWISE_COST
     pointwise &= len(runs) <= FIT_RUNS and not forms[0].approximation

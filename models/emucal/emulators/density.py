@@ -14,6 +14,7 @@ import numpy as np
 from emucal.emulators.form import ADDITIVE_PRIORS, STANDARD_NORMAL, Form, Training, Values
 from emucal.emulators.warps import WarpFamily
 from emucal.gp.exact import Terms
+from emucal.gp.kernels import Additive
 from emucal.priors import Prior
 
 # From unconstrained values (k,) to the values, their derivatives, the log prior and its gradient.
@@ -68,6 +69,12 @@ class Density:
         if family:
             priors["output_warp"] = STANDARD_NORMAL, (2,)
         self._fixed = dict(form.complete({}))
+        if isinstance(kernel := self.marginal.kernel, Additive) and not (
+            form.flexible or form.approximation
+        ):
+            held = {**self._fixed, "beta": np.ones(data.u.shape[1])}
+            fixed = kernel.fixing(self.features.get("warped", data.u), form.beta(held))
+            self.marginal = self.marginal._replace(kernel=fixed)
         self._free: dict[str, tuple[slice, tuple[int, ...], PriorDensity]] = {}
         self.size = 0
         for name, (prior, shape) in priors.items():
@@ -118,7 +125,7 @@ class Density:
         form, values = self.form, self.form.complete(values)
         points, amplitude = form.points(values, self.data.u, np, self.features)
         y = self.data.weights / amplitude[:, None]
-        return self.marginal.solver(form.correlation, form.beta(values), points, y).terms
+        return self.marginal.solver(self.marginal.kernel, form.beta(values), points, y).terms
 
     def likelihood(self, values: Values) -> tuple[Any, dict[str, Any]]:
         """The runs' log density, and its gradient in each hyperparameter."""

@@ -136,20 +136,17 @@ class Sampler(Spec):
     chains: PositiveInt = 4
     target_accept: float = Field(default=0.8, gt=0, lt=1)
 
-    def resolve(self, runs: int, kernels: float, *, flexible: bool, averaged: bool) -> Sampler:
-        """Fill in the defaults, for GPs that evaluate so many ``kernels`` between them.
-
-        The cost is a formula, so that a seed fixes the result.
-        """
-        draws, tune = 250 if flexible or runs > 150 or kernels > 1 else 500, 150
+    def resolve(self, runs: int, processes: int, *, flexible: bool, averaged: bool) -> Sampler:
+        """Fill in the defaults. The cost is a formula, so that a seed fixes the result."""
+        draws, tune = 250 if flexible or runs > 150 or processes > 1 else 500, 150
         if averaged:
             draws, tune = 128, 64
-        elif runs <= 20 and kernels == 1:
+        elif runs <= 20 and processes == 1:
             # The posterior is then so broad that the medians' own error would show in case 2.
             draws = 3000 if runs <= 5 else 1000
         tune, gradient = self.tune or tune, 1e-4 + 2e-8 * runs**2 + 3e-11 * runs**3
         steps = ((self.draws or draws) + tune) * self.chains
-        seconds = (15 if flexible else 9) * gradient * steps * kernels
+        seconds = (15 if flexible else 9) * gradient * steps * processes
         limit = AVERAGED_SECONDS if averaged else FLEXIBLE_SECONDS if flexible else NUTS_SECONDS
         method = self.method or ("nuts" if seconds < limit else "laplace")
         # Normal draws are independent, so fewer will do.

@@ -189,43 +189,58 @@ class Matern(Kernel):
         return np.where(distance > 0, -order * steep, 0.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Additive:
-    """A kernel over all inputs, plus the same kernel over each input alone.
+    """A kernel over all inputs, plus the same kernel over each input alone. Its power must be 2.
 
     Its ``beta`` is (3, d): the joint kernel's, each one-input kernel's, and the variance of each
     of those relative to the joint kernel's. The sum is divided by its total variance.
     """
 
     kernel: Kernel
+    fixed: np.ndarray | None = None  # see :meth:`fixing`
 
     def __call__(self, a: Any, b: Any, beta: Any, xp: Any = np) -> Any:
         kernel = self.kernel
         if xp is not np:
-            gaps = abs(a[..., :, None, :] - b[..., None, :, :]) ** kernel.power
+            gaps = (a[..., :, None, :] - b[..., None, :, :]) ** 2
             alone = (kernel.profile(gaps * beta[1], xp) * beta[2]).sum(axis=-1)
             return (kernel(a, b, beta[0], xp) + alone) / (1 + beta[2].sum())
         a, b = _first_if_shifted(a, b)
         total = kernel(a, b, beta[0])
         for k, (own_beta, variance) in enumerate(beta[1:].T):
-            gaps = np.abs(a[..., :, None, k] - b[..., None, :, k]) ** kernel.power
+            gaps = np.square(a[..., :, None, k] - b[..., None, :, k])
             total += variance * kernel.profile(own_beta * gaps)
         return total / (1 + beta[2].sum())
+
+    def fixing(self, z: np.ndarray, beta: np.ndarray) -> "Additive":
+        """The same kernel, for use only at ``z`` and with those one-input kernels. It is quicker."""
+        return Additive(self.kernel, beta[2] @ [own for *_, own in self._alone(z, beta)])
+
+    def _alone(self, z: np.ndarray, beta: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+        """For each input: the pairs' gaps, their distances, and their correlations."""
+        first, second = np.nonzero(pairs_of(len(z)))
+        gaps = (column[first] - column[second] for column in z.T.copy())
+        pairs = ((gap, own * gap * gap) for gap, own in zip(gaps, beta[1], strict=True))
+        return [(gap, distance, self.kernel.profile(distance)) for gap, distance in pairs]
 
     def among(self, z: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, Pullback]:
         """See :meth:`Kernel.among`."""
         joint, joint_pullback = self.kernel.among(z, beta[0])
-        alone = [self.kernel.among(z[:, k, None], beta[1, k, None]) for k in range(z.shape[1])]
-        variance = 1 + beta[2].sum()
-        total = sum((v * part[0] for v, part in zip(beta[2], alone, strict=True)), joint) / variance
+        alone, variance = self._alone(z, beta) if self.fixed is None else [], 1 + beta[2].sum()
+        total = joint + (0.0 if self.fixed is None else self.fixed)
+        for weight, (*_, correlation) in zip(beta[2], alone, strict=False):
+            total += weight * correlation
+        total /= variance
 
         def pullback(by_pair: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            by_pair, by_beta = by_pair / variance, np.empty_like(beta)
+            by_pair, by_beta = by_pair / variance, np.zeros_like(beta)
             by_z, by_beta[0] = joint_pullback(by_pair)
-            for k, (correlation, own_pullback) in enumerate(alone):
-                by_own_z, by_own_beta = own_pullback(by_pair)
-                by_z[:, k] += beta[2, k] * by_own_z[:, 0]
-                by_beta[1:, k] = beta[2, k] * by_own_beta[0], by_pair @ correlation
+            upper, pairs = np.zeros((len(z), len(z))), pairs_of(len(z))
+            for k, (gap, distance, correlation) in enumerate(alone):
+                upper[pairs] = by_gap = by_pair * self.kernel.slope(distance, correlation) * gap
+                by_z[:, k] += 2 * beta[1, k] * beta[2, k] * (upper.sum(axis=1) - upper.sum(axis=0))
+                by_beta[1:, k] = beta[2, k] * (by_gap @ gap), by_pair @ correlation
             by_beta[2] -= by_pair @ total
             return by_z, by_beta
 

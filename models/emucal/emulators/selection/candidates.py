@@ -11,6 +11,8 @@ from emucal.emulators.specs import GP, DeepGP
 
 KERNELS = ("squared_exponential", "matern52", "matern32")
 GENTLE = Monotone(style="gentle")
+# The runs that a plain GP needs for itself. With no more than these, no ingredient is tried.
+SPARE_RUNS = 10
 # A product of one-input functions is additive once the output is warped, so these are also tried
 # together, even if none helps alone.
 TOGETHER: tuple[dict[str, Any], ...] = ({"additive": True}, {"layer": GENTLE}, {"warped": True})
@@ -53,7 +55,7 @@ def required(spec: GP, u: np.ndarray) -> list[dict[str, Any]]:
 def optional(
     spec: GP, form: Form, data: Training, *, noisy: bool, warpable: bool
 ) -> Iterator[dict[str, Any]]:
-    """The ingredients that ``form`` may take, if their coefficients are fewer than the runs."""
+    """The ingredients that ``form`` may take, if there are runs to spare for their coefficients."""
     if not spec.averaged:
         return
     runs, inputs = data.u.shape
@@ -71,7 +73,7 @@ def optional(
         changes.append({"warped": True})
     for change in changes:
         shapes = Structure(form).but(**change).form.shaping(inputs).values()
-        if sum(np.prod(shape) for _, shape in shapes) < runs * form.count:
+        if sum(np.prod(shape) for _, shape in shapes) < (runs - SPARE_RUNS) * form.count:
             yield change
 
 

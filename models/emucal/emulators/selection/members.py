@@ -14,7 +14,7 @@ from emucal.emulators.modes import Peak, effective_count, find_peak
 from emucal.emulators.plan import Part, Plan, stored
 from emucal.emulators.selection.outputs import choose_maps, partition, weights_of
 from emucal.emulators.selection.score import apportion
-from emucal.emulators.selection.search import SCORE_RUNS, Search, Starts, Trial, split
+from emucal.emulators.selection.search import FOLDED_RUNS, SCORE_RUNS, Search, Starts, Trial, split
 from emucal.emulators.specs import GP, PCAGP, Model, weight_model
 from emucal.emulators.warps import OutputWarp
 from emucal.errors import InputError
@@ -24,6 +24,8 @@ from emucal.tables.data import Outputs
 # Weights are rounded to eighths, so that the members are few. A fitted shape is less sure than
 # its mode says, above all where the folds' fits disagree, so those fits get two of the eighths.
 SLOTS, FOLD_SLOTS = 8, 2
+# With many runs each member is costly, and the best stand out, so weights are rounded to thirds.
+FEW_SLOTS = 3
 
 
 class Choice(NamedTuple):
@@ -131,11 +133,12 @@ def _principal_components(
         return basis.choose_components(weights, search.errors(trial), nugget=nugget)
 
     if count is None:
-        # The better the GP, the more components are worth keeping. Noise would mislead its search.
-        noisy = search.plain.peaks[0].needs_nugget()
-        count = enough(search.plain if noisy else search.finalists(warpable=False)[0])
-        if noisy and count < len(axes):
-            search = Search(spec, data.columns(slice(count)), axes[:count])
+        # Components of pure noise would mislead the search, but a better GP may find use for some
+        # that a plain one could not.
+        if search.plain.peaks[0].needs_nugget() and (most := 3 * enough(search.plain)) < len(axes):
+            data, axes = data.columns(slice(most)), axes[:most]
+            search = Search(spec, data, axes)
+        count = enough(search.finalists(warpable=False)[0])
     data = data.columns(slice(count))
     # Later components are rougher. Groups that double in size follow that with few GPs.
     doubling = tuple(start for start in (0, 1, 2, 4, 8, 16) if start < count)
@@ -157,13 +160,15 @@ def _fill_slots(
     """A choice for each of the average's equal shares, or the one best choice."""
     if not spec.averaged:
         return [_settle(spec, part, data, trials[0], offset, parts)]
-    count = SLOTS - FOLD_SLOTS * bool(trials[0].folds)
+    shaped = trials[0].structure.warped or trials[0].structure.form.flexible
+    slots = SLOTS if len(data.u) <= FOLDED_RUNS else FEW_SLOTS
+    count = slots - FOLD_SLOTS * bool(shaped and trials[0].folds)
     picks = apportion([trial.score for trial in trials], count)
     settled = {k: _settle(spec, part, data, trials[k], offset, parts) for k in set(picks)}
     forms = tuple(form.but(held={}) for form in settled[0].part.forms)
     folds = [[peak.values for peak in fold] for fold in trials[0].folds]
     by_fold = settled[0]._replace(part=settled[0].part.but(forms=forms), folds=folds)
-    return [*(settled[k] for k in picks), *[by_fold] * (SLOTS - count)]
+    return [*(settled[k] for k in picks), *[by_fold] * (slots - count)]
 
 
 def _settle(

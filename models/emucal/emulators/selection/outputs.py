@@ -21,6 +21,9 @@ WIDTHS = (0.3, 0.1, 0.03, 0.01, 0.001)
 # Each part slows every later stage, so there are at most this many. Of more outputs than the
 # second number, none is tried alone.
 MAX_PARTS, MAX_TRIED = 12, 200
+# Related outputs pin down a shared warp together, which the plain GPs here cannot show. So one
+# leaves the others only if it keeps under this share of its error alone.
+WORTH_A_GP = 2 / 3
 
 
 def weights_of(
@@ -127,10 +130,11 @@ def partition(spec: GP, latent: Latent, u: np.ndarray) -> list[np.ndarray]:
     for k, own in enumerate(families):
         alone, together = Screen(spec, latent, u, own), joint.losses(joint.errors[:, own], own)
         losses = alone.losses(alone.errors, own) * np.exp(alone.plain.optimism)
-        if clearly_better(losses, together) or (few and len(related) > k and not related[k].any()):
-            ratios[k] = losses.mean() / together.mean()
-    # Of many outputs, only those that are twice as good alone are worth a GP of their own.
-    leaving = [k for k in sorted(ratios, key=ratios.__getitem__) if few or ratios[k] < 0.5]
+        ratio = losses.mean() / together.mean()
+        unrelated = few and len(related) > k and not related[k].any()
+        if unrelated or (ratio < WORTH_A_GP and clearly_better(losses, together)):
+            ratios[k] = ratio
+    leaving = sorted(ratios, key=ratios.__getitem__)
     parts = [families[k] for k in sorted(leaving[:MAX_PARTS])]
     rest = np.setdiff1d(every, np.concatenate([every[:0], *parts]))
     return sorted([*parts, *[rest] * bool(latent.scales[rest].any())], key=len)

@@ -144,9 +144,13 @@ class Search:
         ranked = sorted(self._tried, key=lambda trial: trial.promise)
         if spec.warp or spec.uneven_noise or spec.kind == "deep":
             ranked = [t for t in ranked if any(t.structure.has(change) for change in required)]
-        # Leave-one-out can flatter all of the best, so the simplest structure is scored too.
-        simplest = [own for own in allowed if own][:1]
-        return list({id(own): own for own in [*ranked[:FINALISTS], *simplest]}.values())
+        # An average gains most from members that differ, so no structure comes in all kernels.
+        shapes = [trial.structure.but(kernel="") for trial in ranked]
+        ranked = [trial for k, trial in enumerate(ranked) if shapes[:k].count(shapes[k]) < 2]
+        # Leave-one-out can flatter all of the best, so the simplest structures are scored too.
+        simple = [own for own in allowed if own][:1]
+        simple += [own for own in alone if own and own.structure.has({"layer": candidates.GENTLE})]
+        return list({id(own): own for own in [*ranked[:FINALISTS], *simple]}.values())
 
     def out_of_fold(self, trial: Trial) -> Trial | None:
         """``trial`` with its honest score, or None if some fold cannot be fitted."""
