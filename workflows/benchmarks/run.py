@@ -2,7 +2,8 @@
 
     uv run --group peers python workflows/benchmarks/run.py [--seed N] [--data FOLDER]
 
-``FOLDER`` holds the real simulators that ``core.py`` describes. Each script can also be run alone.
+``FOLDER`` holds the real simulators that ``core.py`` describes. ``--battery`` and ``--released`` are
+those of ``outside.py``. Each script can also be run alone.
 """
 
 import argparse
@@ -12,13 +13,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-SCRIPTS = "core features intervals deep isochrones many_runs stars cluster design"
+SCRIPTS = "core outside features intervals deep isochrones many_runs stars cluster design"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--data", type=Path)
+    for option in ("--data", "--battery", "--released"):
+        parser.add_argument(option, type=Path)
     asked, failed = parser.parse_args(), []
     one_thread = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
     for name in SCRIPTS.split():
@@ -26,6 +28,9 @@ def main() -> None:
         line = [sys.executable, Path(__file__).with_name(f"{name}.py"), f"--seed={asked.seed}"]
         if name == "core" and asked.data:
             line.append(f"--data={asked.data}")
+        if name == "outside":
+            given = {"data": asked.data, "battery": asked.battery, "released": asked.released}
+            line += [f"--{option}={path}" for option, path in given.items() if path]
         if subprocess.run(line, env=one_thread).returncode:
             failed.append(name)
     if failed:

@@ -45,7 +45,8 @@ def choose_and_fit(
     u, y, sd = scaling.inputs(runs.x), scaling.outputs(runs.y), scaling.output_sd(runs)
 
     def filler(data: Training) -> tuple[Form, Values]:
-        stationary = spec.but(mean="constant", scale=True)
+        # Gaps often need extrapolation, where the smoothest kernels are overconfident.
+        stationary = spec.but(kernel=spec.kernel or "matern52", mean="constant")
         peak = Search(stationary, data, np.eye(data.weights.shape[1], MAX_COMPONENTS)).plain.peaks[
             0
         ]

@@ -65,15 +65,19 @@ def optional(
     if inputs > 1:
         changes.append({"additive": True})
     if spec.warp is None:
-        layers = [GENTLE, *[Turned()] * (inputs > 1), *_deep_layers("monotone", data.u)]
+        # With one input, a gentle warp only changes how the two end runs are extrapolated to,
+        # and a score cannot tell that from luck.
+        layers = [*[GENTLE, Turned()] * (inputs > 1), *_deep_layers("monotone", data.u)]
         changes += [{"layer": layer} for layer in layers]
     if spec.uneven_noise is None and noisy:
         changes.append({"uneven": True})
     if warpable and data.variances is None and spec.mean != "zero":
         changes.append({"warped": True})
     for change in changes:
-        shapes = Structure(form).but(**change).form.shaping(inputs).values()
-        if sum(np.prod(shape) for _, shape in shapes) < (runs - SPARE_RUNS) * form.count:
+        changed = Structure(form).but(**change).form
+        coefficients = sum(np.prod(shape) for _, shape in changed.shaping(inputs).values())
+        # A deep layer can fit anything that it has not twice as many runs for.
+        if coefficients * (1 + changed.deep) < (runs - SPARE_RUNS) * form.count:
             yield change
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emucal.emulators import basis
-from emucal.emulators.form import SCALES, Form, Training, Values
+from emucal.emulators.form import FIT_RUNS, SCALES, Form, Training, Values
 from emucal.emulators.latent import Latent
 from emucal.emulators.many_runs import approximate
 from emucal.emulators.modes import Peak, effective_count, find_peak
@@ -21,11 +21,11 @@ from emucal.errors import InputError
 from emucal.folds import some_rows
 from emucal.tables.data import Outputs
 
-# Weights are rounded to eighths, so that the members are few. A fitted shape is less sure than
-# its mode says, above all where the folds' fits disagree, so those fits get two of the eighths.
-SLOTS, FOLD_SLOTS = 8, 2
-# With many runs each member is costly, and the best stand out, so weights are rounded to thirds.
-FEW_SLOTS = 3
+# Weights are rounded to eighths, so that the members are few, and with many runs to quarters.
+SLOTS, FEW_SLOTS = 8, 4
+# A fitted shape is less sure than its mode says, above all where the folds' own fits disagree
+# with it. So those fits take this share of the average.
+FOLDS_SHARE = 0.25
 
 
 class Choice(NamedTuple):
@@ -162,7 +162,7 @@ def _fill_slots(
         return [_settle(spec, part, data, trials[0], offset, parts)]
     shaped = trials[0].structure.warped or trials[0].structure.form.flexible
     slots = SLOTS if len(data.u) <= FOLDED_RUNS else FEW_SLOTS
-    count = slots - FOLD_SLOTS * bool(shaped and trials[0].folds)
+    count = slots - round(FOLDS_SHARE * slots) * (shaped and len(data.u) <= FIT_RUNS)
     picks = apportion([trial.score for trial in trials], count)
     settled = {k: _settle(spec, part, data, trials[k], offset, parts) for k in set(picks)}
     forms = tuple(form.but(held={}) for form in settled[0].part.forms)

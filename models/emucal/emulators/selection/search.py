@@ -155,7 +155,7 @@ class Search:
     def out_of_fold(self, trial: Trial) -> Trial | None:
         """``trial`` with its honest score, or None if some fold cannot be fitted."""
         if not self._seen.all():
-            return trial
+            return trial._replace(folds=[trial.peaks])
         runs, forecasts, fitted = len(self._seen), [], []
         for k, held in enumerate(folds(runs, int(np.clip(FOLD_BUDGET // runs, 3, 8)))):
             if k not in self._fold_starts:
