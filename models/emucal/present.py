@@ -23,6 +23,7 @@ SECTIONS = {
     "validation": "reports.sections:validation_sections",
     "calibration": "reports.sections:calibration_sections",
     "comparison": "reports.sections:comparison_sections",
+    "recovery": "reports.sections:recovery_sections",
     "sensitivity": "reports.sections:sensitivity_sections",
     "history_match": "reports.sections:history_sections",
     "cluster": "stellar.cluster.sections:cluster_sections",

@@ -53,7 +53,7 @@ def _emucal(problem: Problem, seed: int) -> tuple[Mixture, float]:
 
 
 def _scikit_learn(problem: Problem, order: float) -> tuple[Mixture, float]:
-    """A length scale for each input, a nugget and restarts; each of up to 12 outputs has its own."""
+    """A length scale for each input, a nugget and restarts; up to 12 outputs get a GP each."""
     from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 

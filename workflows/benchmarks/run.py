@@ -2,8 +2,8 @@
 
     uv run --group peers python workflows/benchmarks/run.py [--seed N] [--data FOLDER]
 
-``FOLDER`` holds the real simulators that ``core.py`` describes. ``--battery`` and ``--released`` are
-those of ``outside.py``. Each script can also be run alone.
+``FOLDER`` holds the real simulators that ``core.py`` describes. ``--battery`` and
+``--released`` are those of ``outside.py``. Each script can also be run alone.
 """
 
 import argparse
@@ -13,7 +13,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+<<<<<<< ours
 SCRIPTS = "core outside features intervals deep isochrones many_runs stars cluster design"
+=======
+SCRIPTS = "core features intervals recovery deep isochrones many_runs stars cluster design"
+>>>>>>> theirs
 
 
 def main() -> None:

@@ -47,7 +47,7 @@ def _from_pymc(stored: str, live: Any, size: int) -> PriorDensity:
 
     from emucal.sampling.graphs import numpy_function
 
-    with pm.Model() as model:
+    with pm.Model(model=None) as model:
         variable = Prior.model_validate_json(stored).but(live=live).variable("x", shape=(size,))
     free, logp = model.rvs_to_values[variable], model.logp()
     (value,) = model.replace_rvs_by_values([variable])

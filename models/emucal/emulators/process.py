@@ -53,6 +53,8 @@ class Process:
         """
         size, (errors, variances) = weights.shape[1], self.leave_one_out()
         quadratic = np.vdot(weights / self.amplitude[:, None], self.gp.alpha[:, :size])
+        # A mean that fits the weights exactly leaves only rounding error here.
+        quadratic = max(quadratic, self.gp.terms.quadratic * 1e-6, 1e-300)
         pooled = quadratic / self.form.functions(weights)
         standard = errors[:, :size] / np.sqrt(variances[:, None] * pooled)
         return np.linalg.qr(standard * np.sqrt(self.gp.terms.dof / len(weights)), mode="r")

@@ -177,7 +177,14 @@ def poster(runs: Runs, kind: str | None = None) -> Model:
 
 def is_poster(stored: Any, runs: Runs) -> bool:
     """Whether a result's ``stored`` specification is one of :func:`poster`'s."""
-    return any(stored == poster(runs, kind).model_dump() for kind in ("gp", "pca"))
+    if not stored or stored["kind"] == "deep":
+        return False
+    preset = poster(runs, stored["kind"])
+    model = type(preset)(**stored)
+    # Fitting fills in the options that the preset leaves open.
+    settled = {name: None for name in ("noisy", "warp", "uneven_noise")}
+    gp = weight_model(model).but(**settled)
+    return bool((model.but(weights=gp) if isinstance(model, PCAGP) else gp) == preset)
 
 
 def as_model(model: Model | str | None, runs: Runs) -> Model:

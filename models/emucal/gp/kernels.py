@@ -214,7 +214,7 @@ class Additive:
         return total / (1 + beta[2].sum())
 
     def fixing(self, z: np.ndarray, beta: np.ndarray) -> "Additive":
-        """The same kernel, for use only at ``z`` and with those one-input kernels. It is quicker."""
+        """The same kernel, quicker, for use only at ``z`` and with those one-input kernels."""
         return Additive(self.kernel, beta[2] @ [own for *_, own in self._alone(z, beta)])
 
     def _alone(self, z: np.ndarray, beta: np.ndarray) -> list[tuple[np.ndarray, ...]]:

@@ -74,14 +74,15 @@ class Forecasts(NamedTuple):
 def student_scale(error: np.ndarray, variance: np.ndarray) -> tuple[float, float]:
     """The squared scale and the degrees of freedom of a Student t for standardised errors (n, c).
 
-    They maximise the likelihood, each run counting once. The GP's own variance counts as one more
-    run, and the prior on the degrees of freedom is their reciprocal, so few runs get heavy tails.
+    They maximise the likelihood, each run counting once. Few runs get heavy tails, as the prior on
+    the degrees of freedom is their reciprocal. Nor can they narrow the intervals much: the GP's
+    own variance counts as four more runs, in the logarithm.
     """
-    squares, runs, tails = error**2 / variance, len(error), TAILS[:, None, None]
-    scale = np.full_like(tails, np.median(squares) + 1 / runs)
+    squares, runs, tails = error**2 / variance + 1e-12, len(error), TAILS[:, None, None]
+    scale = np.full_like(tails, np.median(squares))
     for _ in range(12):  # Expectation-maximisation.
-        weighted = (tails + 1) * squares / (tails + squares / scale)
-        scale = (runs * weighted.mean(axis=(1, 2), keepdims=True) + 1) / (runs + 1)
+        scale = ((tails + 1) * squares / (tails + squares / scale)).mean(axis=(1, 2), keepdims=True)
+    scale = np.maximum(scale, scale ** (runs / (runs + 4)))
     density = gammaln((tails + 1) / 2) - gammaln(tails / 2) - np.log(tails * scale) / 2
     density = density - (tails + 1) / 2 * np.log1p(squares / scale / tails)
     best = np.argmax(runs * density.mean(axis=(1, 2)) - np.log(TAILS))
