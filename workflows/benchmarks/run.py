@@ -13,11 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-<<<<<<< ours
-SCRIPTS = "core outside features intervals deep isochrones many_runs stars cluster design"
-=======
-SCRIPTS = "core features intervals recovery deep isochrones many_runs stars cluster design"
->>>>>>> theirs
+SCRIPTS = "core outside features intervals recovery deep isochrones many_runs stars cluster design"
 
 
 def main() -> None:
