@@ -19,11 +19,18 @@ from measure import Row, run_parts
 from scipy.stats import gaussian_kde
 
 import emucal as ec
+from emucal.calibration.calibrate import read_problem
+from emucal.calibration.likelihood import Likelihood
+from emucal.calibration.recovery.experiment import prior_within_the_runs, run_recovery
+from emucal.calibration.recovery.ranks import weighted_samples
+from emucal.calibration.recovery.truths import step_a_draws
+from emucal.calibration.trust import SAMPLES, TRUTHS
+from emucal.sampling.smc import resample
 from emucal.simulators import design, doublet, epidemic, flame, oscillator, plume
 from emucal.storage import settings_of
 
 # Fewer draws than the default change only the Monte Carlo error.
-QUICK = {"draws": 200, "chains": 2, "progressbar": False}
+QUICK = {"draws": 200, "chains": 2, "pointwise": False, "progressbar": False}
 
 
 class Study(NamedTuple):
@@ -66,55 +73,87 @@ def observed(study: Study, rng: np.random.Generator) -> tuple[dict[str, float], 
     return named, {"observations": table, "noise_sd": study.noise_sd, "priors": priors}
 
 
-def scored(post: xr.DataTree, truth: dict[str, float]) -> Row:
+def scores(posterior: dict[str, np.ndarray], truth: dict[str, float], power: float) -> Row:
     """How one posterior treats its truth, averaged over the parameters."""
     rows = []
     for name, value in truth.items():
-        draws = post["posterior"][name].values.ravel()
+        draws = posterior[name]
         # One more draw, spread over the prior, keeps the score of a complete miss finite.
         density = (len(draws) * gaussian_kde(draws)(value)[0] + 1) / (len(draws) + 1)
         inside = abs((draws < value).mean() - 0.5) <= 0.475
         far = abs(draws.mean() - value) > 4 * draws.std()
         rows.append([inside, far, draws.std(), np.log(density)])
-    power = settings_of(post).get("power", 1.0)
     names = ["coverage", "beyond 4 sd", "sd", "log density"]
-    return dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True)) | {
-        "power": power,
-        "corrected": float(power < 1),
-        "flagged": float(any(not f.ok and f.question != "converged" for f in ec.findings_of(post))),
-    }
+    found = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
+    return found | {"power": power, "corrected": float(power < 1)}
+
+
+def scored(post: xr.DataTree, truth: dict[str, float]) -> Row:
+    posterior = {name: post["posterior"][name].values.ravel() for name in truth}
+    flagged = any(not own.ok and own.question != "converged" for own in ec.findings_of(post))
+    return scores(posterior, truth, settings_of(post)["power"]) | {"flagged": float(flagged)}
 
 
 def one_design(study: Study, truths: int, rng: np.random.Generator) -> Iterator[Row]:
-    """With a known noise and one seed, every truth has the same recovery, so it is run once."""
+    """With a known noise and one seed, every truth has the same recovery, so it is run once.
+
+    It is run again for a failed check of fit, which the default compares with the held-out runs'.
+    """
     fit, options = emulated(study, rng), QUICK | {"random_seed": int(rng.integers(2**31))}
+    power = None
     for _ in range(truths):
         truth, arguments = observed(study, rng)
-        post = ec.calibrate(fit, **arguments, **options)
+        post = ec.calibrate(fit, **arguments, **options, power=power)
+        if power and scored(post, truth)["flagged"]:
+            post = ec.calibrate(fit, **arguments, **options)
         if "recovery" in post.children:
-            options["power"] = settings_of(post)["power"]
+            power = settings_of(post)["power"]
         yield scored(post, truth)
+
+
+def one_design_quickly(study: Study, truths: int, rng: np.random.Generator) -> Iterator[Row]:
+    """The same likelihood, power and truths, sampled as recovery samples, without the truth."""
+    fit, own = emulated(study, rng), np.random.default_rng(rng.integers(2**31))
+    power, before = None, {f"x{k}": own.random(4000) for k in range(study.inputs)}
+    for _ in range(truths):
+        truth, arguments = observed(study, rng)
+        problem, known = read_problem(fit, **arguments), np.array(list(truth.values()))
+        if power is None:
+            effort = {"truths": TRUTHS, "samples": SAMPLES, "rng": own, "advance": lambda: None}
+            power = float(run_recovery(problem, before, 3, 1.0, **effort)["needed_power"])
+        prior, draws = prior_within_the_runs(problem, before), step_a_draws(problem.emulator, 16)
+        effort = {"guide": -1, "draws": draws, "count": 3200, "feedback": False, "rng": own}
+        x, [weights] = weighted_samples(
+            Likelihood(problem, 3), prior, known, np.array([power]), **effort
+        )
+        weights[(x == known).all(axis=1)] = 0.0
+        yield scores(dict(zip(truth, x[resample(weights, 400, own)].T, strict=True)), truth, power)
 
 
 def averaged(rows: list[Row]) -> Row:
     return {"truths": len(rows)} | {name: np.mean([r[name] for r in rows]) for name in rows[0]}
 
 
-def _studies(studies: dict[str, Study], asked: argparse.Namespace) -> Iterator[Row]:
+def _studies(studies: dict[str, Study], one: Callable, asked: argparse.Namespace) -> Iterator[Row]:
     for name, study in studies.items():
         rngs = (np.random.default_rng([asked.seed, k]) for k in range(asked.designs))
-        rows = [row for rng in rngs for row in one_design(study, asked.truths, rng)]
+        rows = [row for rng in rngs for row in one(study, asked.truths, rng)]
         yield {"simulator": name} | averaged(rows)
 
 
 def moving(asked: argparse.Namespace) -> Iterator[Row]:
     """Moving peaks and fronts: 95% intervals, and sds and densities on the unit cube."""
-    return _studies(MOVING, asked)
+    return _studies(MOVING, one_design, asked)
+
+
+def quick(asked: argparse.Namespace) -> Iterator[Row]:
+    """The same, far sooner, with importance sampling in place of calibrate's sampler."""
+    return _studies(MOVING, one_design_quickly, asked)
 
 
 def sound(asked: argparse.Namespace) -> Iterator[Row]:
     """A simulator that is emulated well should be neither corrected nor flagged."""
-    return _studies(SOUND, asked)
+    return _studies(SOUND, one_design, asked)
 
 
 def cost(asked: argparse.Namespace) -> Iterator[Row]:
@@ -151,4 +190,4 @@ def real(asked: argparse.Namespace) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, moving, sound, cost, real, designs=5, truths=20, battery=Path)
+    run_parts(__doc__, moving, quick, sound, cost, real, designs=5, truths=20, battery=Path)

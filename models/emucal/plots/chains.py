@@ -69,7 +69,7 @@ def plot_rank(posterior: xr.Dataset) -> Figure:
 def plot_prior_posterior(prior: xr.Dataset, posterior: xr.Dataset) -> Figure:
     """Each posterior on its own scale, under a strip that shows where it lies in the prior."""
     names = list(posterior.data_vars)[:MAX_DENSITIES]
-    made, axes = panels(len(names), size=(3.6, 2.5))
+    made, axes = panels(len(names), across=2 if len(names) == 4 else 3, size=(3.6, 2.5))
     for axis, name in zip(axes, names, strict=True):
         after, before = posterior[name].values.ravel(), prior[name].values.ravel()
         interval = np.quantile(after, [0.025, 0.975])
