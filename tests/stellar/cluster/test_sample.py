@@ -114,3 +114,11 @@ def test_cool_dwarfs_that_are_too_red_do_not_hide_the_right_start(cluster_grid, 
     first = scan(likelihood_of(table, cluster_emulator, 1), prior)[0]
     assert first["av"] < 0.4
     assert first["distance_modulus"] == pytest.approx(8, abs=0.35)
+
+
+def test_limits_that_leave_no_star_to_detect_gain_nothing(stars, cluster_emulator):
+    likelihood = likelihood_of(stars[stars.V > 11], cluster_emulator, 1)
+    at = plain(likelihood, **TRUTH, **SAMPLE, faint_width=0.3, bright_limit=10.9)
+    absurd = [at._replace(faint_limit=limit, faint_width=3.0) for limit in range(-30, 0, 2)]
+    best = max(likelihood(other, MEDIAN).log_density for other in absurd)
+    assert best < likelihood(at, MEDIAN).log_density

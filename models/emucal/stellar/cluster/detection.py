@@ -18,6 +18,9 @@ from emucal.stellar.distance import POGSON
 
 # In magnitudes: the sharpest faint limit, and the width of every bright one.
 LEAST_WIDTH, BRIGHT_WIDTH = 0.1, 0.1
+# More than the tails that `detected` rounds to zero. Without it, limits that leave almost no star
+# detectable would divide the stars' density by too little, and so be favoured.
+LEAST_SHARE = 1e-14
 
 
 class Detection:
@@ -46,7 +49,7 @@ class Detection:
         blur = sheet.scatter[:, column] + sheet.depth + shared
         not_faint, faint_slopes = detected(sheet.cells, column, at.faint_limit, blur + width**2)
         lost, bright_slopes = detected(sheet.cells, column, at.bright_limit, blur + BRIGHT_WIDTH**2)
-        share = not_faint * (1 - lost)
+        share = not_faint * (1 - lost) + LEAST_SHARE
         total = np.vdot(sheet.weights, share) + 1e-30
 
         def backward(by: np.ndarray, by_sheet: Sheet, gradient: Gradient) -> None:
