@@ -21,11 +21,12 @@ from emucal.errors import InputError
 from emucal.folds import some_rows
 from emucal.tables.data import Outputs
 
-# Weights are rounded to eighths, so that the members are few, and with many runs to quarters.
-SLOTS, FEW_SLOTS = 8, 4
-# A fitted shape is less sure than its mode says, above all where the folds' own fits disagree
-# with it. So those fits take this share of the average.
-FOLDS_SHARE = 0.25
+# Weights are rounded to eighths, so that the members are few. A fitted shape is less sure than its
+# mode says, above all where the folds' own fits disagree with it, so those fits fill two eighths.
+SLOTS, FOLD_SLOTS = 8, 2
+# With many runs there is one such fit, for one eighth, and only the best few members are worth
+# their cost.
+BEST_FEW = 3
 
 
 class Choice(NamedTuple):
@@ -161,14 +162,14 @@ def _fill_slots(
     if not spec.averaged:
         return [_settle(spec, part, data, trials[0], offset, parts)]
     shaped = trials[0].structure.warped or trials[0].structure.form.flexible
-    slots = SLOTS if len(data.u) <= FOLDED_RUNS else FEW_SLOTS
-    count = slots - round(FOLDS_SHARE * slots) * (shaped and len(data.u) <= FIT_RUNS)
-    picks = apportion([trial.score for trial in trials], count)
+    few = len(data.u) <= FOLDED_RUNS
+    count = SLOTS - (FOLD_SLOTS if few else 1) * (shaped and len(data.u) <= FIT_RUNS)
+    picks = apportion([trial.score for trial in trials[: None if few else BEST_FEW]], count)
     settled = {k: _settle(spec, part, data, trials[k], offset, parts) for k in set(picks)}
     forms = tuple(form.but(held={}) for form in settled[0].part.forms)
     folds = [[peak.values for peak in fold] for fold in trials[0].folds]
     by_fold = settled[0]._replace(part=settled[0].part.but(forms=forms), folds=folds)
-    return [*(settled[k] for k in picks), *[by_fold] * (slots - count)]
+    return [*(settled[k] for k in picks), *[by_fold] * (SLOTS - count)]
 
 
 def _settle(
@@ -184,7 +185,7 @@ def _settle(
         form = approximate(form, peak.values, spec.neighbours, len(own.u), parts * len(trial.peaks))
         fitted = own.rows(form.fitted_rows(own.u))
         if form != peak.form or len(fitted.u) > len(peak.density.data.u):
-            peak = find_peak(form, fitted, [peak.start], warped=trial.structure.warped)
+            peak = find_peak(form, fitted, [peak.start], warped=trial.structure.warped, steps=200)
         if learned := peak.warp(own.weights):
             warp = learned._replace(centre=learned.centre + offset)
         forms.append(_final_form(spec, form, peak, trial))

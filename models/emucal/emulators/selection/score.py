@@ -16,7 +16,7 @@ from emucal.emulators.process import Process
 from emucal.emulators.warps import OutputWarp
 
 # The degrees of freedom that the errors' Student t may have.
-TAILS = np.array([3.0, 4.0, 6.0, 10.0, 30.0])
+TAILS = np.array([2.0, 3.0, 4.0, 6.0, 10.0, 30.0])
 # A forecast is scored through this many evenly spaced quantiles.
 QUANTILES = (np.arange(12) + 0.5) / 12
 
@@ -75,7 +75,7 @@ def student_scale(error: np.ndarray, variance: np.ndarray) -> tuple[float, float
     """The squared scale and the degrees of freedom of a Student t for standardised errors (n, c).
 
     They maximise the likelihood, each run counting once. Few runs get heavy tails, as the prior on
-    the degrees of freedom is their reciprocal. Nor can they narrow the intervals much: the GP's
+    the degrees of freedom is lognormal around four. Nor can they narrow the intervals much: the GP's
     own variance counts as four more runs, in the logarithm.
     """
     squares, runs, tails = error**2 / variance + 1e-12, len(error), TAILS[:, None, None]
@@ -83,9 +83,12 @@ def student_scale(error: np.ndarray, variance: np.ndarray) -> tuple[float, float
     for _ in range(12):  # Expectation-maximisation.
         scale = ((tails + 1) * squares / (tails + squares / scale)).mean(axis=(1, 2), keepdims=True)
     scale = np.maximum(scale, scale ** (runs / (runs + 4)))
+    # The 95% interval must also cover the errors, to within a standard error of that share.
+    covered = np.quantile(squares, 0.95 - np.sqrt(0.95 * 0.05 / runs))
+    scale = np.maximum(scale, covered / stdtrit(tails, 0.975) ** 2)
     density = gammaln((tails + 1) / 2) - gammaln(tails / 2) - np.log(tails * scale) / 2
     density = density - (tails + 1) / 2 * np.log1p(squares / scale / tails)
-    best = np.argmax(runs * density.mean(axis=(1, 2)) - np.log(TAILS))
+    best = np.argmax(runs * density.mean(axis=(1, 2)) - np.log(TAILS / 4) ** 2 / 2)
     return scale[best].item(), TAILS[best].item()
 
 

@@ -19,10 +19,10 @@ from emucal.folds import folds, some_rows
 
 # These only bound the search's cost. Candidates are fitted to at most the first number of runs,
 # and forecast at most the second, in so many columns. The most promising few are then refitted.
-SEARCH_RUNS, SCORE_RUNS, SCORE_COLUMNS, FINALISTS = 300, 1000, 24, 4
-# Up to this many runs there are three to eight folds, of about so many runs in all. Beyond it,
-# half of the runs are enough to fit to, and the others are a test.
-FOLDED_RUNS, FOLD_BUDGET = 200, 400
+SEARCH_RUNS, SCORE_RUNS, SCORE_COLUMNS, FINALISTS = 300, 1000, 24, 3
+# Up to this many runs there are folds. Beyond it, three fifths of the runs are enough to fit to,
+# and the others are a test.
+FOLDED_RUNS, FOLDS = 200, 8
 
 type Starts = tuple[int, ...]
 
@@ -67,7 +67,7 @@ class Search:
             varying = axes[:, np.abs(axes).max(axis=0) > 1e-12]
             self._axes = varying[:, some_rows(varying.shape[1], SCORE_COLUMNS)]
         runs = len(self.data.u)
-        fitted = min(SEARCH_RUNS, runs // 2 if spec.averaged and runs > FOLDED_RUNS else runs)
+        fitted = min(SEARCH_RUNS, 3 * runs // 5 if spec.averaged and runs > FOLDED_RUNS else runs)
         self._seen = np.isin(np.arange(runs), some_rows(runs, fitted))
         self._tried: list[Trial] = []
         self._fold_starts: dict[int, list[Values]] = {}
@@ -132,7 +132,8 @@ class Search:
         # An ingredient whose gain does not pay for it alone may still do so beside another.
         helpful = [k for k, own in enumerate(alone) if own and own.score.value < base.promise]
         taken: dict[str, Any] = {}
-        for k in sorted(helpful, key=lambda k: best_of([alone[k]]).promise):
+        helpful.sort(key=lambda k: best_of([alone[k]]).promise)
+        for k in helpful:
             if not changes[k].keys() & taken:
                 trial = self.trial(best.structure.but(**changes[k]))
                 if trial and trial.promise < best.promise:
@@ -147,9 +148,10 @@ class Search:
         # An average gains most from members that differ, so no structure comes in all kernels.
         shapes = [trial.structure.but(kernel="") for trial in ranked]
         ranked = [trial for k, trial in enumerate(ranked) if shapes[:k].count(shapes[k]) < 2]
-        # Leave-one-out can flatter all of the best, so the simplest structures are scored too.
+        # Leave-one-out can flatter all of those, so simpler structures are scored too.
         simple = [own for own in allowed if own][:1]
         simple += [own for own in alone if own and own.structure.has({"layer": candidates.GENTLE})]
+        simple += [own for k in helpful[:FINALISTS] if (own := alone[k])]
         return list({id(own): own for own in [*ranked[:FINALISTS], *simple]}.values())
 
     def out_of_fold(self, trial: Trial) -> Trial | None:
@@ -157,7 +159,7 @@ class Search:
         if not self._seen.all():
             return trial._replace(folds=[trial.peaks])
         runs, forecasts, fitted = len(self._seen), [], []
-        for k, held in enumerate(folds(runs, int(np.clip(FOLD_BUDGET // runs, 3, 8)))):
+        for k, held in enumerate(folds(runs, FOLDS)):
             if k not in self._fold_starts:
                 plain = self._peaks(self.plain.structure, (0,), ~held, [self.plain.peaks[0].start])
                 self._fold_starts[k] = [plain[0].start]
