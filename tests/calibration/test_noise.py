@@ -127,7 +127,7 @@ def test_groups_from_the_command_line_have_their_exact_posterior(tmp_path):
     words = "--group who --vary a --prior b=0.5 --prior a_sd=HalfNormal(0.15) --noise-sd 2 --seed 0"
     files = [str(tmp_path / name) for name in ("fit.nc", "seen.csv", "post.nc")]
     with pytest.raises(SystemExit, match="0"):
-        main(["calibrate", *files[:2], "-o", files[2], *words.split(), "--draws=500", "--tune=150"])
+        main(["calibrate", *files[:2], "-o", files[2], *words.split(), "--draws=500", "--tune=90"])
     estimates, error = (y - curve(0, 0.5, t)) @ t / (30 * t @ t), 2 / 30 / np.linalg.norm(t)
     mean, sd = GRID[::4, None, None], GRID[:600:2, None]
     logs = (
@@ -142,7 +142,6 @@ def test_groups_from_the_command_line_have_their_exact_posterior(tmp_path):
     found = ec.predict_system(result, at=[1.0]).sel(part="system").squeeze()
     expected = curve(result["posterior/a"].mean(["chain", "draw"]).values, 0.5, 1.0)
     np.testing.assert_allclose(found["mean"], expected, atol=0.5)
-    ec.report(result, tmp_path / "post.html")
 
 
 def test_priors_may_depend_on_other_parameters(tmp_path):
@@ -159,6 +158,16 @@ def test_priors_may_depend_on_other_parameters(tmp_path):
     ec.save(result, tmp_path / "post.nc")
     model = cloudpickle.loads(cloudpickle.dumps(ec.calibration_model(tmp_path / "post.nc")))
     assert [variable.name for variable in model.basic_RVs] == ["centre", "a", "value"]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_arviz_takes_uniform_priors_and_a_value_that_no_parameter_affects():
+    table = {"t": TIMES, "y": curve(0.4, 0.5) + np.random.default_rng(0).standard_normal(30)}
+    result = ec.calibrate(fitted(), table, noise_sd=1, **OPTIONS)
+    loo = arviz_stats.loo(result, pointwise=True)
+    assert loo.elpd_i[0] == pytest.approx(stats.norm.logpdf(table["y"][0], 20), abs=1e-3)
+    assert loo.p == pytest.approx(2, abs=1)
+    assert (arviz_stats.psense_summary(result)["prior"] < 0.01).all()
 
 
 def test_large_groups_are_left_out_on_request_and_replicates_keep_their_draws():

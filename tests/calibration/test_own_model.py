@@ -1,6 +1,7 @@
 """An emulator inside a user's own PyMC model, and the cut on it."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import arviz_stats
 import cloudpickle
@@ -89,6 +90,15 @@ def test_gradients_are_exact_and_one_graph_serves_a_members_draws(case, log):
     [op] = target._ops.values()
     members = {emulator.member_of(index) for index in (3, 20, 41)}
     assert len(op.function._cache["graphs"]) == len(members)
+
+
+def test_threads_do_not_disturb_each_others_gradients():
+    flat = Target(three_subjects(fitted(8)), 2).flat
+    density = compile_density(flat, pt.add(*flat.terms))(-1)
+    points = np.random.default_rng(0).standard_normal((200, flat.size))
+    alone = [density(x)[1] for x in points]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_allclose([own[1] for own in pool.map(density, points)], alone)
 
 
 def test_only_the_numbers_that_differ_are_swapped():

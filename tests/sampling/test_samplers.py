@@ -215,10 +215,28 @@ def test_the_cut_and_the_joint_posterior_have_their_closed_forms(kind, feedback)
     assert (x.mean(), x.std()) == pytest.approx(exact, abs=0.1)
 
 
-def test_a_centred_funnel_is_sampled_into_its_neck():
+def test_chains_follow_conditionals_of_other_places_and_widths_on_any_number_of_cores():
+    widths = np.array([0.01, 0.1, 10, 30, 1])
+    with pm.Model() as model:
+        index = pm.Data("step_a_draw", np.array(-1))
+        pm.Normal("x", 50 * index, pt.as_tensor(widths)[index], shape=3)
+    found = []
+    for cores in (1, 2):
+        rng, flat = np.random.default_rng(0), Flat(model)
+        tuning = Tuning(60, 0.8, rng, int, cores)
+        sampler = warm(flat, first_points(flat, 2, rng), tuning).chains(flat, tuning)
+        found.append(pool(sampler, range(4), draws=400, chains=2, rng=rng))
+    np.testing.assert_array_equal(found[0].x, found[1].x)
+    x, outer = found[0].x, found[0].outer[..., None]
+    assert stats.kstest(((x - 50 * outer) / widths[outer]).ravel(), "norm").statistic < 0.06
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_funnel_is_sampled_into_its_neck(centred):
     y, sd = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18])
     with pm.Model() as model:
-        effects = pm.Normal("effects", 4, pm.HalfNormal("tau", 10), shape=8)
+        tau = pm.HalfNormal("tau", 10)
+        effects = pm.Normal("x", 4, tau, shape=8) if centred else 4 + tau * pm.Normal("z", shape=8)
         pm.Normal("y", effects, sd, observed=y)
     rng, flat = np.random.default_rng(0), Flat(model)
     warmed = warm(flat, first_points(flat, 2, rng), Tuning(200, 0.85, rng, int))

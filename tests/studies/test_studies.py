@@ -202,6 +202,24 @@ def test_faults_are_found_without_importing_pymc(write):
     assert b"thetta" in said and said.strip().endswith(b"set()")
 
 
+def test_a_study_takes_groups_noise_families_and_dependent_priors(write, tmp_path, quick_reports):
+    (tmp_path / "field.csv").write_text("site,y\nnorth,1.6\nsouth,1.9\n")
+    options = """group = "site"
+vary = "theta"
+noise = "student_t"
+priors = { theta_mean = "Normal(0.5, 0.3)", theta_sd = "0.1 + theta_mean**2 / 10" }
+cases = 1"""
+    study = write('priors = { theta = "Normal(0.5, 0.3)" }\ncases = [1, 3]', options)
+    result = run(study)[0]["calibration-field"]
+    assert settings_of(result)["choices"]["noise"] == "student_t"
+    assert list(ec.summary(result).index) == [
+        "theta_mean",
+        "theta_sd",
+        "theta[north]",
+        "theta[south]",
+    ]
+
+
 def test_results_never_replace_an_input(write, tmp_path):
     (tmp_path / "report.html").write_text(RUNS)
     with pytest.raises(ec.InputError, match="also an input"):

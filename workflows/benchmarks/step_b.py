@@ -112,6 +112,16 @@ def _oscillator(seed: int, runs: int = 100, times: np.ndarray = TIMES) -> Any:
     return ec.emulate(read, random_seed=seed, **QUIET)
 
 
+def speed(asked: argparse.Namespace) -> Iterator[Row]:
+    """The oscillator's 200 points with normal noise, in case 3: the median of five calls."""
+    fit, rng = _oscillator(asked.seed), np.random.default_rng(asked.seed)
+    table = {"t": TIMES, "y": rng.normal(oscillator(TRUTH[None])[0], 0.05)}
+    for pointwise in (True, False):
+        solve = partial(ec.calibrate, fit, table, noise_sd=0.05, power=1, pointwise=pointwise)
+        seconds = [timed(partial(solve, random_seed=k, **QUIET))[1] for k in range(5)]
+        yield {"pointwise": pointwise, "seconds": np.median(seconds)}
+
+
 def spikes(asked: argparse.Namespace) -> Iterator[Row]:
     """The oscillator with noise of 0.05, then with three spikes of 20 sds in its 200 points."""
     rng, fit = np.random.default_rng(asked.seed), _oscillator(asked.seed)
@@ -279,5 +289,5 @@ def rough_emulator(asked: argparse.Namespace) -> Iterator[Row]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ec.EmucalWarning)
-    parts = real, spikes, autocorrelated, by_hand, ranks, many_groups, rough_emulator
+    parts = real, speed, spikes, autocorrelated, by_hand, ranks, many_groups, rough_emulator
     run_parts(__doc__, *parts, data=Path, sets=50)

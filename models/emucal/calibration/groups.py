@@ -69,6 +69,18 @@ def labelled(
     )
 
 
+def _untied(logs: xr.Dataset) -> xr.Dataset:
+    """ArviZ's importance sampling raises an error for a log density that is the same in all draws.
+
+    A uniform prior's is, and so is that of a value which no parameter affects. Noise in the tenth
+    decimal changes no result, and lets them pass.
+    """
+    noise = np.random.default_rng(0).uniform(
+        -1e-10, 1e-10, (logs.sizes["chain"], logs.sizes["draw"])
+    )
+    return logs + xr.DataArray(noise, dims=("chain", "draw"))
+
+
 def prior_points(sampled: Sampled, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Draws (1, n, size) of the prior, and outer indices (1, n). A flat prior has none."""
     flat = sampled.flat
@@ -85,7 +97,7 @@ def arviz_groups(
     prior: tuple[np.ndarray, np.ndarray],
     kept: Sequence[Any],
     log_likelihood: Evaluate,
-    replicate: Evaluate,
+    replicate: Evaluate | None,
     *,
     pointwise: bool | None,
     seconds: float = 0.0,
@@ -103,12 +115,19 @@ def arviz_groups(
     groups = {
         "posterior": labelled(model, by_outer_draw(values, x, outer)),
         "sample_stats": labelled(pm.Model(model=None), sampled.statistics),
-        "log_prior": labelled(model, by_outer_draw(named_function(flat, log_priors), x, outer)),
+        "log_prior": _untied(
+            labelled(model, by_outer_draw(named_function(flat, log_priors), x, outer))
+        ),
     }
     few = max(min(PRIOR_PREDICTIVE_DRAWS, MAX_NUMBERS // 5 // max(count, 1)), LEAST_REPLICATES // 5)
     if prior[1].size:
         groups["prior"] = labelled(model, by_outer_draw(values, *prior))
     if not count:
+        return groups
+    groups["observed_data"] = labelled(model, flat.observed, ())
+    if pointwise:
+        groups["log_likelihood"] = _untied(labelled(model, by_outer_draw(log_likelihood, x, outer)))
+    if replicate is None:
         return groups
     if prior[1].size:
         groups["prior_predictive"] = labelled(
@@ -118,9 +137,6 @@ def arviz_groups(
     some = np.arange(0, outer.shape[1], 1 if pointwise else max(outer.size // LEAST_REPLICATES, 1))
     replicates = by_outer_draw(replicate, x[:, some], outer[:, some])
     groups["posterior_predictive"] = labelled(model, replicates).assign_coords(draw=some)
-    groups["observed_data"] = labelled(model, flat.observed, ())
-    if pointwise:
-        groups["log_likelihood"] = labelled(model, by_outer_draw(log_likelihood, x, outer))
     return groups
 
 
@@ -162,7 +178,7 @@ def latent_groups(
         prior,
         kept,
         named_function(flat, densities),
-        lambda x, index: target.replicate(given(x, index), rng),
+        (lambda x, index: target.replicate(given(x, index), rng)) if target.simulates else None,
         pointwise=pointwise,
     )
 

@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from emucal.calibration.misfit import THRESHOLD
 from emucal.calibration.target import Target
-from emucal.findings import Finding
+from emucal.findings import UNCHECKED, Finding
 from emucal.folds import some_rows
 from emucal.sampling.forward import random_function
 
@@ -26,6 +26,13 @@ CAUSES = {
     "outliers": "The observations of {} have outliers, such as {}",
     "pattern": "The residuals of {} follow a smooth pattern",
     "autocorrelation": "Successive residuals of {} are correlated",
+}
+CURES = {
+    "emulator": "Add runs where the posterior lies, or allow a discrepancy.",
+    "size": "Check the units, the noise and the priors' ranges.",
+    "outliers": "Check those values, or use Student-t noise.",
+    "pattern": "If the units and the priors are right, the data call for a discrepancy term.",
+    "autocorrelation": "Allow autocorrelated noise or, if they are smooth, a discrepancy term.",
 }
 
 
@@ -75,6 +82,8 @@ def check_replicates(
             2 * errors.shape[1] * ndtr(-np.abs(errors)).mean(axis=0).min(), 1.0
         )
         least = (p_values["emulator"], "emulator", "", "")
+    if not target.simulates:
+        return Finding("fit", f"{UNCHECKED} the model cannot simulate its observations."), p_values
     for variable in target.model.observed_RVs:
         seen = target.flat.observed[variable.name].ravel()
         entries = (np.arange(len(seen)) if order is None else order)[
@@ -92,7 +101,7 @@ def check_replicates(
             ]
             every = np.vstack([seen[entries], *parts])
             gaps = every - np.median(every, axis=0)
-            z = gaps / (np.abs(gaps[1:]).mean(axis=0) + np.abs(gaps).mean() / len(every) + 1e-300)
+            z = gaps / (np.abs(gaps).mean(axis=0) + 1e-300)
             shares.append(
                 {kind: (found >= found[0]).mean() for kind, found in _statistics(z, robust).items()}
             )
@@ -105,8 +114,6 @@ def check_replicates(
     p, kind, name, worst = least
     if p >= THRESHOLD:
         return Finding("fit", f"The observations fit (p = {p:.2f})."), p_values
-    advice = "The posterior is not to be trusted. Check the units, the noise and the priors' ranges"
-    advice += "; if they are right, the data may call for a discrepancy term."
-    return Finding(
-        "fit", f"{CAUSES[kind].format(name, worst)} (p < {THRESHOLD}).", advice
-    ), p_values
+    advice = f"The posterior is not to be trusted. {CURES[kind]}"
+    text = f"{CAUSES[kind].format(name, worst)} (p < {THRESHOLD})."
+    return Finding("fit", text, advice), p_values

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ from emucal.sampling.graphs import Program, lower_root
 JITTER = 1e-6
 # The strict cut's anchors are many and close together, so their correlations need more.
 ANCHOR_JITTER = 1e-4
+
+# nutpie runs chains in threads, which would overwrite each other's work in a compiled graph.
+_graph_in_use = Lock()
 
 
 class Errors(NamedTuple):
@@ -167,7 +171,7 @@ class Rows:
             kept = {"index": index, "draw": draw, "live": self._errors_of(draw)}
             if self.anchors is not None:
                 rng = np.random.default_rng([self.seed, self.stream, index + 1])
-                # Each row has its own seed, so that two terms of one emulator draw one function.
+                # Two generators, so that a later term's longer draws begin with an earlier one's.
                 processes, sites = rng.spawn(2)
                 shape = len(self.anchors) + len(self.first), len(kept["live"].processes)
                 kept["drawn"] = (
@@ -197,7 +201,8 @@ class Rows:
         """The simulator's values (..., N). They are NaN where the inputs are impossible."""
         kept, x = self._enter(np.asarray(index).item()), self._distinct(x)
         if x.ndim == 2 and "cells" in kept:
-            return self._forward(kept, x, position, normals, leftover)
+            with _graph_in_use:
+                return self._forward(kept, x, position, normals, leftover)
         batch = np.broadcast_shapes(
             x.shape[:-2], position.shape[:-1], normals.shape[:-2], leftover.shape[:-1]
         )
@@ -232,12 +237,13 @@ class Rows:
     ) -> tuple[np.ndarray, ...]:
         """The gradients in the first four arguments, from a gradient in the values."""
         kept, arguments = self._enter(int(index)), (x[self.first], position, normals, leftover)
-        if "cells" not in kept:
-            graph = self._graph(kept, arguments)
-            numbers = [np.asarray(part_at(kept["draw"], path)) for path in graph.paths]
-            kept |= {"program": graph.program, "cells": graph.program.start(*numbers)}
-        self._forward(kept, *arguments)
-        by_distinct, *others = kept["program"].advance(kept["cells"], 2, by_value)
+        with _graph_in_use:
+            if "cells" not in kept:
+                graph = self._graph(kept, arguments)
+                numbers = [np.asarray(part_at(kept["draw"], path)) for path in graph.paths]
+                kept |= {"program": graph.program, "cells": graph.program.start(*numbers)}
+            self._forward(kept, *arguments)
+            by_distinct, *others = kept["program"].advance(kept["cells"], 2, by_value)
         by_x = np.zeros(x.shape)
         by_x[self.first] = by_distinct
         return by_x, *others

@@ -18,9 +18,9 @@ from emucal.sampling.batched import Batched
 from emucal.sampling.convergence import judge_chains
 from emucal.sampling.cut import Pooled, pool, spread_order
 from emucal.sampling.flat import Flat
-from emucal.sampling.guide import Guide, Guided, explore
+from emucal.sampling.guide import SEARCH_ROUNDS, Guide, Guided, explore
 from emucal.sampling.smc import thin
-from emucal.sampling.warm import Tuning, first_points, steer, warm
+from emucal.sampling.warm import Tuning, Warmed, first_points, steer, warm
 
 MAX_ERROR = 0.025
 # Particles serve a model with at most this many unknowns, not counting latent errors.
@@ -112,11 +112,14 @@ def sample_target(
         return target, _by_chains(target, warmed, outer, draws, tuning)
     if flat.size <= FEW_UNKNOWNS:
         model.latent = 0  # So few are fitted like any other variable.
-    particles, agreed = _explore(model, PARTICLES, rng, advance)
+    particles, agreed = _explore(model, PARTICLES, rng, advance, rounds=1)
+    informed = model.latent and influence(flat, particles, rng) > MAX_INFLUENCE
+    if not (agreed or informed):
+        particles, agreed = explore(model, MEDIAN, 2 * PARTICLES, rng, advance, SEARCH_ROUNDS - 1)
     target = _anchored(target, particles[:, : flat.main_size])
     if case == "strict":
         model, particles = Batched(target.flat, rng), particles[:, : flat.main_size]
-    if model.latent and influence(flat, particles, rng) > MAX_INFLUENCE:
+    elif informed:
         warmed = warm(flat, thin(particles, chains), tuning)
         return target, _by_chains(target, warmed, outer, draws, tuning)
     return target, _by_particles(model, particles, agreed, case, outer, draws, chains, rng, advance)
@@ -144,11 +147,15 @@ def _outer_draws(case: Case, available: int, total: int, rng: np.random.Generato
 
 
 def _explore(
-    model: Batched, count: int, rng: np.random.Generator, advance: Callable[[], None]
+    model: Batched,
+    count: int,
+    rng: np.random.Generator,
+    advance: Callable[[], None],
+    rounds: int = SEARCH_ROUNDS,
 ) -> tuple[np.ndarray, bool]:
     if not np.isfinite(model.densities(model.draw_prior(200, rng), MEDIAN)[1]).any():
         raise InputError("the priors allow no value at which the observations are possible")
-    return explore(model, MEDIAN, count, rng, advance)
+    return explore(model, MEDIAN, count, rng, advance, rounds)
 
 
 def _by_particles(
@@ -183,7 +190,7 @@ def _by_particles(
 
 
 def _by_chains(
-    target: Target, warmed: Any, outer: list[int], draws: int, tuning: Tuning
+    target: Target, warmed: Warmed, outer: list[int], draws: int, tuning: Tuning
 ) -> Sampled:
     flat, sampler = target.flat, warmed.chains(target.flat, tuning)
     if target.case == "joint":

@@ -129,6 +129,21 @@ class Target:
     def _replicate(self) -> Callable[..., tuple[Any, ...]]:
         return random_function(self.given, self.model.observed_RVs)
 
+    @cached_property
+    def simulates(self) -> bool:
+        """Whether it has observed variables, and can draw them. A density alone is not enough."""
+        x, flat = np.zeros((1, self.flat.size)), self.flat
+        values = flat.batched(flat.over_vector(self.given))(x, MEDIAN)
+        try:
+            self.replicate(
+                dict(zip(self.given_names, values, strict=True)), np.random.default_rng(0)
+            )
+        except NotImplementedError:
+            return False
+        except ValueError:  # The origin may be no valid point, but the attempt got that far.
+            pass
+        return bool(self.model.observed_RVs)
+
     def replicate(
         self, values: Mapping[str, np.ndarray], rng: np.random.Generator
     ) -> dict[str, np.ndarray]:

@@ -17,6 +17,8 @@ PROBES = 12
 LEAST_SETTLING, LEAST_KEPT = 3, 20
 # A chain has settled when it is expected to lag its new posterior by this many sds.
 LAG = 0.1
+# A posterior that is this many sds from the last one may have another shape too.
+FAR = 3.0
 
 
 class Chains:
@@ -110,12 +112,14 @@ class Chains:
         distance: float,
         rng: np.random.Generator,
     ) -> Point:
-        """Forget the last posterior, ``distance`` sds away. A far one may need shorter steps."""
+        """Forget the last posterior, ``distance`` sds away. A far one needs new tuning."""
+        if distance > FAR and (moved := transition.refit(density, point, rng)) is not None:
+            point, distance = moved, FAR
         count = max(int(self._memory / 2 * np.log1p(distance / LAG)), LEAST_SETTLING)
         for turn in range(count):
             move = transition(density, point, rng)
             point = move.point
-            if distance > 2:
+            if distance >= FAR:
                 transition.tune(move, 4 * turn)
         transition.step = min(transition.step, self._transition.step)
         return point

@@ -71,6 +71,8 @@ def pool(
     total = draws * chains
     even = [chains * k for k in range(1, draws + 1) if draws % k == 0]
     found: list[Survey] = []
+    # A short run has a large error of its own, beside which that of the outer draws may grow too.
+    allowed = max(OUTER_ERROR, 0.6 / np.sqrt(total))
     wanted: float = sampler.first_round
     most = min(len(outer), sampler.most(draws, chains))
     while True:
@@ -80,9 +82,9 @@ def pool(
         weights = normalised(np.array([own.log_evidence if feedback else 0.0 for own in found]))[0]
         error = _outer_error(found, weights, np.argsort(outer[:count])) if count > 1 else 0.0
         most = min(len(outer), sampler.most(draws, chains))
-        if count >= most or error <= OUTER_ERROR:
+        if count >= most or error <= allowed:
             break
-        wanted = count * np.clip((error / OUTER_ERROR) ** 2, 1.2, 8) + 1
+        wanted = count * np.clip((error / allowed) ** 2, 1.2, 8) + 1
     chosen = np.array(outer[:count])[resample(weights, total, rng)].reshape(chains, draws)
     return Pooled(sampler.draw(chosen), chosen, count, effective_size(weights), error)
 

@@ -23,7 +23,7 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Constant, FunctionGraph, Op, clone_replace
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -129,9 +129,6 @@ class Program:
                 swaps[root] = root.type.make_constant(root.get_value())
         cloned = clone_replace(wanted, swaps) if wanted else []
         graph = FunctionGraph([swaps[variable] for variable in given], cloned, clone=True)
-        # Only the full rewrites spare batched nodes a loop in Python.
-        cores = [node.op.core_op for node in graph.apply_nodes if isinstance(node.op, Blockwise)]
-        light &= all(isinstance(core, Calls | Dot) for core in cores)
         with _stand_ins(graph):
             in2out(local_check_parameter_to_ninf_switch).rewrite(graph)
             with np.errstate(all="ignore"):  # folding constants evaluates branches never taken
@@ -183,7 +180,13 @@ def numpy_function(
     inputs: Sequence[Any], outputs: Sequence[Any], *, light: bool = False
 ) -> Callable[..., tuple[Any, ...]]:
     """A pure function from ``inputs``, which may include ``pm.Data``, to ``outputs``."""
-    return Program([inputs], [outputs], light=light)
+    return Program([inputs], [outputs], light=light and not _loops(inputs, outputs))
+
+
+def _loops(inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
+    """Whether it has batched nodes that only the full rewrites can spare a loop in Python."""
+    ops = [own.owner.op for own in ancestors(outputs, blockers=inputs) if own.owner]
+    return any(isinstance(op, Blockwise) and not isinstance(op.core_op, Calls | Dot) for op in ops)
 
 
 @contextmanager
@@ -223,7 +226,7 @@ def _call_of(node: Apply) -> Callable[..., Any]:
         if isinstance(op.scalar_op, ps.Cast):
             return lambda x: np.asarray(x, dtype=dtype)
         if isinstance(op.scalar_op, ps.Clip):
-            return lambda x, low, high: np.minimum(np.maximum(x, low), high)
+            return lambda x, low, high: np.where(x < low, low, np.minimum(x, high))
         narrow = all(x.type.dtype != "float64" for x in node.inputs) and dtype == "float64"
         if arity == len(node.inputs):
             function = import_func_from_string(name)
@@ -252,9 +255,9 @@ def _call_of(node: Apply) -> Callable[..., Any]:
     if isinstance(op, Alloc):
         return lambda value, *shape: np.full(shape, value, dtype)
     if isinstance(op, OpFromGraph):
-        # Its own ``perform`` would call the compiler.
+        # Its own ``perform`` would call the compiler, and full rewrites could rebuild the node.
         graph = op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
-        inner = numpy_function(graph.inputs, graph.outputs)
+        inner = Program([graph.inputs], [graph.outputs], light=True)
         return inner if len(node.outputs) > 1 else lambda *arguments: inner(*arguments)[0]
     if isinstance(core, Dot):
         return np.matmul
@@ -262,6 +265,9 @@ def _call_of(node: Apply) -> Callable[..., Any]:
         return lower_root
     if isinstance(op, SolveTriangular):
         return lambda a, b: lapack.dtrtrs(a, b, lower=op.lower, unitdiag=op.unit_diagonal)[0]
+
+    if isinstance(op, Blockwise):
+        op.prepare_node(node, None, None, "py")  # or it would call the C compiler
 
     def perform(*arguments: Any) -> Any:
         storage: list[list[Any]] = [[None] for _ in node.outputs]

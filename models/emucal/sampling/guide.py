@@ -29,14 +29,19 @@ MAX_WORK = 4000
 
 
 def explore(
-    model: Batched, data: int, count: int, rng: np.random.Generator, advance: Callable[[], None]
+    model: Batched,
+    data: int,
+    count: int,
+    rng: np.random.Generator,
+    advance: Callable[[], None],
+    rounds: int = SEARCH_ROUNDS,
 ) -> tuple[np.ndarray, bool]:
     """Particles from independent searches out of the prior, and whether the last two agreed.
 
     While they disagree, as when one has missed a mode, the search is repeated with more.
     """
     found: list[Particles] = []
-    for size in (count * 2**k for k in range(SEARCH_ROUNDS)):
+    for size in (count * 2**k for k in range(rounds)):
         for _ in range(2):
             start = model.draw_prior(6 * size, rng)
             found.append(

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from emucal.sampling.laplace import LogDensity
+from emucal.sampling.laplace import LogDensity, covariance_root, find_mode
 
 TARGET_ACCEPT = 0.82
 # A trajectory's mean length, in sds. Past a quarter of an orbit, draws are uncorrelated.
 LENGTH = 2.0
 # A longer vector gets a diagonal metric: a dense one would cost more than the density does.
 MAX_DENSE = 800
+# The curvature takes two gradients for each entry, so only vectors up to this long have it found.
+MAX_REFITTED = 150
 # The metric is estimated again when these shares of the warm-up are done.
 WINDOWS = (0.25, 0.5, 0.8)
 DIVERGENT = 1000.0
@@ -81,6 +83,29 @@ class Transition:
         steps = slopes @ self.root @ self.root.T
         # For a normal density their mean is the shift, and the rest is twice the change of scale.
         return (steps + steps.mean(axis=0)) / 2
+
+    def refit(self, density: LogDensity, point: Point, rng: np.random.Generator) -> Point | None:
+        """Take the metric from the curvature at a new density's mode, and draw a point near it.
+
+        Where that would cost too much, or does not work, nothing changes and there is no point.
+        """
+        if self.walls is not None or not 0 < len(point.gradient) <= MAX_REFITTED:
+            return None
+        centre, root = point.vector, self.root
+
+        def whitened(white: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = density(centre + root @ white)
+            return value, gradient @ root
+
+        origin = np.zeros(len(centre))
+        for _ in range(2):
+            mode = find_mode(whitened, [origin], steps=30).vector
+            centre, root = centre + root @ mode, root @ covariance_root(whitened, mode)
+        drawn = Point.at(density, centre + root @ rng.standard_normal(len(centre)))
+        if not np.isfinite(drawn.log_density):
+            return None
+        self.root = root
+        return drawn
 
     def _stretched(self) -> Any:
         if self.walls is None:
