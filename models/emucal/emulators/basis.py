@@ -38,11 +38,11 @@ def _held_out(scores: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.n
         yield held, centre, principal(others - centre, MAX_COMPONENTS)[1]
 
 
-def choose_components(scores: np.ndarray, errors: np.ndarray, *, nugget: bool) -> int:
+def choose_components(scores: np.ndarray, errors: np.ndarray, *, noisy: bool) -> int:
     """The fewest components that predict about as well as any number, with a held-out basis.
 
     ``errors`` (n, r) are the leave-one-out errors of predicting all of ``scores``. Where the
-    runs scatter around their GP (``nugget``), components that it cannot predict are pure noise.
+    runs are ``noisy`` around their GP, components that it cannot predict are pure noise.
     """
     loss = np.zeros(scores.shape[1])
     for rows, centre, axes in _held_out(scores):
@@ -56,7 +56,7 @@ def choose_components(scores: np.ndarray, errors: np.ndarray, *, nugget: bool) -
     enough = good[_dropped(scores)[good] <= NEGLIGIBLE**2 * loss.min()]
     fewest, most = int(good[0]) + 1, int(enough[0] if len(enough) else good[-1]) + 1
     unexplained = (errors**2).sum(axis=0) / (scores**2).sum(axis=0)
-    if nugget and most > fewest and np.median(unexplained[fewest:most]) > 1 - len(scores) ** -0.5:
+    if noisy and most > fewest and np.median(unexplained[fewest:most]) > 1 - len(scores) ** -0.5:
         return fewest
     return most
 

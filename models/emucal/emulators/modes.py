@@ -51,6 +51,12 @@ class Peak(NamedTuple):
             values["precision"] = values["precision"] / scale**2
         return Process(self.form, values, data), data, warp
 
+    def mostly_scatter(self) -> bool:
+        """Whether the nugget is over half of a typical run's variance given the others."""
+        process = Process(self.form, self.values, self.density.data)
+        points = self.form.points(process.values, self.density.data.u)[0]
+        return bool(np.median(points.nugget / process.gp.leave_one_out()[1]) > 0.5)
+
     def needs_nugget(self) -> bool:
         """Whether the nugget adds more to the log likelihood than Akaike's price for it."""
         if not self.form.nugget:

@@ -129,14 +129,17 @@ def _principal_components(
             )
     search = Search(spec, data, axes)
 
+    def noisy(trial: Trial) -> bool:
+        return bool(spec.noisy) or trial.peaks[0].mostly_scatter()
+
     def enough(trial: Trial) -> int:
-        weights, nugget = data.weights[some_rows(len(u), SCORE_RUNS)], trial.peaks[0].needs_nugget()
-        return basis.choose_components(weights, search.errors(trial), nugget=nugget)
+        weights = data.weights[some_rows(len(u), SCORE_RUNS)]
+        return basis.choose_components(weights, search.errors(trial), noisy=noisy(trial))
 
     if count is None:
         # Components of pure noise would mislead the search, but a better GP may find use for some
         # that a plain one could not.
-        if search.plain.peaks[0].needs_nugget() and (most := 3 * enough(search.plain)) < len(axes):
+        if noisy(search.plain) and (most := 3 * enough(search.plain)) < len(axes):
             data, axes = data.columns(slice(most)), axes[:most]
             search = Search(spec, data, axes)
         count = enough(search.finalists(warpable=False)[0])

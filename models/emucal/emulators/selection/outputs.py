@@ -115,7 +115,8 @@ def partition(spec: GP, latent: Latent, u: np.ndarray) -> list[np.ndarray]:
     """The columns of each part. Whatever remains together comes last.
 
     Outputs that share a GP have correlated errors, which a calibration needs to know. So a family
-    leaves the others only if its own GP is clearly better, or its errors are unrelated to theirs.
+    leaves the others only if its own GP is clearly better, or if it is a scalar whose errors are
+    unrelated to theirs.
     """
     families = [own for own in latent.families if latent.scales[own].any()]
     every = np.arange(len(latent.scales))
@@ -124,17 +125,21 @@ def partition(spec: GP, latent: Latent, u: np.ndarray) -> list[np.ndarray]:
     few = len(families) <= MAX_PARTS
     spec = spec if few else spec.but(kernel="matern52")
     joint, ratios = Screen(spec, latent, u, every), {}
-    leading = np.hstack([principal(joint.errors[:, own], 1)[0][:, :1] for own in families])
-    # Uncorrelated errors stay within three standard errors of that.
-    related = np.abs(np.corrcoef(leading.T) - np.eye(leading.shape[1])) > 3 / np.sqrt(len(leading))
     for k, own in enumerate(families):
         alone, together = Screen(spec, latent, u, own), joint.losses(joint.errors[:, own], own)
         losses = alone.losses(alone.errors, own) * np.exp(alone.plain.optimism)
         ratio = losses.mean() / together.mean()
-        unrelated = few and len(related) > k and not related[k].any()
+        unrelated = few and len(own) == 1 and not _correlated(joint.errors, own[0])
         if unrelated or (ratio < WORTH_A_GP and clearly_better(losses, together)):
             ratios[k] = ratio
     leaving = sorted(ratios, key=ratios.__getitem__)
     parts = [families[k] for k in sorted(leaving[:MAX_PARTS])]
     rest = np.setdiff1d(every, np.concatenate([every[:0], *parts]))
     return sorted([*parts, *[rest] * bool(latent.scales[rest].any())], key=len)
+
+
+def _correlated(errors: np.ndarray, column: int) -> bool:
+    """Whether one column's correlation with any other is over three standard errors from zero."""
+    unit = standardise(errors, np.linalg.norm(errors, axis=0))
+    correlations = np.delete(unit[:, column] @ unit, column)
+    return bool(np.abs(correlations).max() > 3 / np.sqrt(len(errors)))
