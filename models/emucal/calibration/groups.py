@@ -34,6 +34,8 @@ def named_function(flat: Flat, graphs: Mapping[str, Any]) -> Evaluate:
 
 
 def variables_function(flat: Flat, variables: Mapping[str, Any]) -> Evaluate:
+    if list(variables.values()) == flat.main:  # which are compiled already
+        return lambda x, index: dict(zip(variables, flat.natural(x, index), strict=True))
     return named_function(
         flat, dict(zip(variables, flat.over_vector(list(variables.values())), strict=True))
     )

@@ -62,7 +62,7 @@ def sample_step_b(
     # Case 2's posterior is where those of case 3, the strict cut and the joint model all lie.
     likelihood = Likelihood(problem, 2 if case == "strict" else case, power=power)
     model = Batched(step_b_model(likelihood), rng)
-    count = max(int(np.clip(0.02 / likelihood.cost, 300, 1000)), 40 * len(problem.free))
+    count = max(int(np.clip(0.018 / likelihood.cost, 300, 1500)), 40 * len(problem.free))
     particles, agreed = _explore(model, count, rng, advance)
     figures: dict[str, Any] = {}
     if case == "strict":
