@@ -92,6 +92,20 @@ def test_gradients_are_exact_and_one_graph_serves_a_members_draws(case, log):
     assert len(op.function._cache["graphs"]) == len(members)
 
 
+def test_an_emulator_without_a_graph_has_the_same_gradient_by_differences(monkeypatch):
+    def gradient():
+        flat = Target(three_subjects(fitted(8), delayed=True), 3).flat
+        x = np.random.default_rng(0).standard_normal(flat.size)
+        return compile_density(flat, pt.add(*flat.terms))(3)(x)[1]
+
+    def numpy_only(*_):
+        raise TypeError
+
+    exact = gradient()
+    monkeypatch.setattr("emucal.calibration.rows.Rows._graph", numpy_only)
+    np.testing.assert_allclose(gradient(), exact, rtol=1e-3, atol=1e-4)
+
+
 def test_threads_do_not_disturb_each_others_gradients():
     flat = Target(three_subjects(fitted(8)), 2).flat
     density = compile_density(flat, pt.add(*flat.terms))(-1)

@@ -28,6 +28,8 @@ from emucal.sampling.graphs import Program, lower_root
 JITTER = 1e-6
 # The strict cut's anchors are many and close together, so their correlations need more.
 ANCHOR_JITTER = 1e-4
+# For central differences, as a share of an input's range.
+STEP = 1e-5
 
 # nutpie runs chains in threads, which would overwrite each other's work in a compiled graph.
 _graph_in_use = Lock()
@@ -86,9 +88,9 @@ class Rows:
     def _order(self) -> list[int]:
         """Emulators fitted with one seed may have related draws, so later ones are shuffled."""
         order = np.arange(len(self.emulator))
-        return (
-            np.random.default_rng(self.stream).permutation(order) if self.stream else order
-        ).tolist()
+        if self.stream:
+            np.random.default_rng(self.stream).shuffle(order)
+        return order.tolist()
 
     @cached_property
     def _examples(self) -> list[Any]:
@@ -101,9 +103,8 @@ class Rows:
     def needs(self) -> tuple[int, bool]:
         """The most error processes that any draw has, and whether any has a leftover."""
         found = [self._errors_of(draw) for draw in self._examples]
-        return max(1, *(int(own.processes.sum()) for own in found)), any(
-            own.leftover for own in found
-        )
+        most = max(int(own.processes.sum()) for own in found)
+        return max(most, 1), any(own.leftover for own in found)
 
     def _errors_of(self, draw: Any) -> Errors:
         """Set each error to one in turn, at an input in the runs' box, and see what moves."""
@@ -111,7 +112,7 @@ class Rows:
         x = lower + (upper - lower) * np.random.default_rng(0).random((1, len(lower)))
         state, outputs = draw.state(x, noise=self.realisation), self.emulator.runs.outputs
         # Between grid points, where the curve's interpolation has an error too.
-        position = None if outputs.position is None else outputs.position
+        position = outputs.position
         if position is not None:
             position = np.minimum(position + np.diff(position, append=np.inf) / 2, position.max())
         count = draw.rank
@@ -238,15 +239,51 @@ class Rows:
         """The gradients in the first four arguments, from a gradient in the values."""
         kept, arguments = self._enter(int(index)), (x[self.first], position, normals, leftover)
         with _graph_in_use:
-            if "cells" not in kept:
-                graph = self._graph(kept, arguments)
-                numbers = [np.asarray(part_at(kept["draw"], path)) for path in graph.paths]
-                kept |= {"program": graph.program, "cells": graph.program.start(*numbers)}
-            self._forward(kept, *arguments)
-            by_distinct, *others = kept["program"].advance(kept["cells"], 2, by_value)
+            if "program" not in kept:
+                self._bind(kept, arguments)
+            if kept["program"] is None:
+                by_distinct, *others = self._differences(arguments, index, by_value)
+            else:
+                self._forward(kept, *arguments)
+                by_distinct, *others = kept["program"].advance(kept["cells"], 2, by_value)
         by_x = np.zeros(x.shape)
         by_x[self.first] = by_distinct
         return by_x, *others
+
+    def _bind(self, kept: dict[str, Any], arguments: tuple[np.ndarray, ...]) -> None:
+        """Give a draw its program, or none if it is written for NumPy alone."""
+        try:
+            graph = self._graph(kept, arguments)
+        except (TypeError, NotImplementedError):
+            kept["program"] = None
+        else:
+            numbers = [np.asarray(part_at(kept["draw"], path)) for path in graph.paths]
+            kept |= {"program": graph.program, "cells": graph.program.start(*numbers)}
+
+    def _differences(
+        self, arguments: tuple[np.ndarray, ...], index: int, by_value: np.ndarray
+    ) -> list[np.ndarray]:
+        """The gradients by central differences, with one batch for each argument that matters."""
+        grid = np.asarray(self.emulator.runs.outputs.position if self.moving else 0.0)
+        sampled = float(self.error_scale > 0 and self.anchors is None)
+        spans: tuple[Any, ...] = (
+            np.ptp(self.emulator.bounds, axis=0),
+            np.ptp(grid),
+            sampled,
+            sampled,
+        )
+        found = []
+        for k, (own, span) in enumerate(zip(arguments, spans, strict=True)):
+            steps = np.broadcast_to(STEP * span, own.shape).ravel()
+            slopes, used = np.zeros(own.size), np.flatnonzero(steps)
+            if len(used):
+                moved, shifts = list(arguments), np.diag(steps)[used].reshape(-1, *own.shape)
+                moved[k] = own + np.stack([shifts, -shifts])
+                x, position, normals, leftover = moved
+                above, below = self(x[..., self.point, :], position, normals, leftover, index)
+                slopes[used] = (above - below) @ by_value / (2 * steps[used])
+            found.append(slopes.reshape(own.shape))
+        return found
 
     def _forward(self, kept: dict[str, Any], *arguments: np.ndarray) -> np.ndarray:
         """The value by the compiled graph, which keeps its work for the gradients that follow."""

@@ -197,10 +197,8 @@ def _by_chains(
         x, chosen = sampler.with_feedback(outer, draws)
     else:
         x, chosen = pool(sampler, outer, draws=draws, chains=len(warmed.points), rng=tuning.rng)[:2]
-    x, statistics = (
-        warmed.centring.restored(flat, x),
-        sampler.statistics() | {"step_a_draw": chosen},
-    )
+    x = warmed.centring.restored(flat, x)
+    statistics = sampler.statistics() | {"step_a_draw": chosen}
     # Each chain has its own draws of Step A, so these figures include the error of choosing them.
     finding = _judge_chains(flat, x, statistics["diverging"])
     figures = {} if outer == [MEDIAN] else {"outer_draws": len(np.unique(chosen))}
