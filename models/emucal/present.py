@@ -56,13 +56,15 @@ def report(
     stages = [result.attrs["stage"] for result in given]
     if not given or not set(stages) <= set(SECTIONS):
         raise InputError(f"expected results of the stages {', '.join(SECTIONS)}; got {stages}")
-    fit = next((node for r in given for node in r.subtree if _is_emulator(node)), None)
+    # A user's own model may hold several emulators, and each case of a comparison holds the same.
+    nodes = (node for result in given for node in result.subtree if _is_emulator(node))
+    fits = list({node.attrs["settings"]: node for node in nodes}.values())
     shown = [result for result in given if result.attrs["stage"] != "emulator"]
     if VALIDATED & set(stages) and "validation" not in stages:
-        shown.append(assess(emulator_of(fit), seed=settings_of(fit)["seed"]))
+        shown += [assess(emulator_of(fit), seed=settings_of(fit)["seed"]) for fit in fits]
     if (VALIDATED | {"validation"}) & set(stages):
-        shown.append(fit)
-    units = {**(units_of(emulator_of(fit).runs) if fit else {}), **(units or {})}
+        shown += fits
+    units = {**(units_of(emulator_of(fits[0]).runs) if fits else {}), **(units or {})}
     sections: list[Section] = []
     for result in shown:
         module, name = SECTIONS[result.attrs["stage"]].split(":")

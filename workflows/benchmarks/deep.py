@@ -22,7 +22,7 @@ from emucal.emulators.predict import mixtures
 from emucal.scores import Mixture
 from emucal.stellar.grid import read_grid
 
-STATIONARY = ec.GP(warp=False, uneven_noise=False, mean="constant")
+STATIONARY = ec.GP(kernel="matern52")
 # Runs and inputs. One-input designs are even grids, and the others Latin hypercubes.
 SIZES = {"step": (12, 1), "piecewise": (40, 1), "gramacy_lee": (60, 2), "borehole": (80, 8)}
 # Band, [Fe/H] and log age of curves that played no part in setting the defaults.

@@ -148,6 +148,10 @@ def _noise_sd(result: xr.DataTree, problem: Problem, values: dict[str, np.ndarra
         sd = np.sqrt(problem.noise_covariance.diagonal())
     for name, unit in problem.noise_levels:
         sd = np.where(unit > 0, unit * np.median(values[name]), sd)
+    if np.isnan(sd).any():
+        # Counts and the like have no sd of their own, but their replicates do.
+        replicated = result["posterior_predictive/value"].std(["chain", "draw"]).values
+        sd = np.where(np.isnan(sd), np.maximum(replicated, 1e-3 * replicated.max()), sd)
     logged = np.isin(data.output, problem.emulator.log)
     return sd / np.where(logged, np.hypot(data.value, sd), 1.0)
 
