@@ -130,3 +130,8 @@ def test_a_seed_fixes_the_result():
     first, again = (quick(X, branin(X), method="nuts") for _ in range(2))
     assert again["posterior"].equals(first["posterior"])
     assert ec.predict(again, NEW).equals(ec.predict(first, NEW))
+
+
+def test_an_output_that_only_one_run_moves_is_fitted_and_fails_validation():
+    with pytest.warns(ec.EmucalWarning, match="refitted folds"):
+        ec.validate(quick(X, 1.0 * (np.arange(30) == 3)), folds=3)

@@ -136,6 +136,12 @@ def _refitted(emulator: Emulator, count: int, seed: int, progressbar: bool) -> P
     runs, rng = emulator.runs, np.random.default_rng(seed)
     with progress("Refitting", count, progressbar) as advance:
         for held in fold_masks(len(runs), count):
+            kept = emulator.scaling.outputs(runs.y[~held])
+            if not (np.nanmax(kept, axis=0) > np.nanmin(kept, axis=0)).any():
+                # All that varies is in this fold, so the other runs predict their one value.
+                level = np.tile(np.nanmean(kept, axis=0), (1, held.sum(), 1))
+                yield np.flatnonzero(held), Mixture(level, 0 * level)
+                continue
             other = emulator.refit(runs.subset(~held), rng)
             draws = min(len(other.spread()), 16)
             pieces = mixtures(other, runs.x[held], draws=draws if draws > 1 else None)

@@ -94,7 +94,8 @@ class WarpFamily:
     """
 
     def __init__(self, y: np.ndarray) -> None:
-        self._sd, values = y.std(), np.unique(y)
+        # A fold may leave an output constant. Any warp will then do, as none can be scored.
+        self._sd, values = y.std(), np.unique(y if np.ptp(y) else [0.0, 1.0])
         self._side = 1 if ((y - y.mean()) ** 3).sum() >= 0 else -1
         self._end = values[:: self._side][0]
         self._gap = abs(values[:: self._side][max(len(values) // 8, 1)] - self._end)

@@ -38,6 +38,15 @@ class Choice(NamedTuple):
     folds: Sequence[list[Values]] = ()  # each fold's mode for each GP, if those are its draws
 
 
+class Finalists(NamedTuple):
+    """What the search found for one part, which has no forms yet."""
+
+    part: Part
+    data: Training
+    trials: list[Trial]  # the best first
+    offset: float = 0.0  # what was taken from a single output to make its weight
+
+
 class Chosen(NamedTuple):
     """One member: a choice for each part."""
 
@@ -69,8 +78,10 @@ def choose(
             found = _one_output(
                 spec, latent if alignment else plain, u, varying, not (alignment or spec.noisy)
             )
-        log.append([{"model": t.structure.summary(), "log_crps": t.score.value} for t in found[2]])
-        slots.append(_fill_slots(spec, *found, len(parts)))
+        log.append(
+            [{"model": t.structure.summary(), "log_crps": t.score.value} for t in found.trials]
+        )
+        slots.append(_fill_slots(spec, found, len(parts)))
     plan = plan.but(alignment=stored(alignment), truncates_noise=bool(plan.noisy))
     members = Counter(tuple(id(own) for own in slot) for slot in zip(*slots, strict=True))
     by_id = {id(choice): choice for own in slots for choice in own}
@@ -94,26 +105,20 @@ def _merge_warps(
     return OutputWarp(*merged) if merged[2:].any() else None
 
 
-type Found = tuple[Part, Training, list[Trial], float]
-
-
 def _one_output(
     spec: GP, latent: Latent, u: np.ndarray, column: np.ndarray, warpable: bool
-) -> Found:
-    """The part, what its GP is fitted to, the finalists, and the output's offset."""
+) -> Finalists:
     y = latent.y[:, column]
     offset = 0.0 if spec.mean == "zero" else y.mean()
-    noise = (
-        None if latent.sd is None or not latent.sd[:, column].any() else latent.sd[:, column] ** 2
-    )
-    data = Training(u, y - offset, noise)
+    sd = 0 * y if latent.sd is None else latent.sd[:, column]
+    data = Training(u, y - offset, sd**2 if sd.any() else None)
     part = Part(columns=column.tolist(), basis="outputs", components=1, forms=())
-    return part, data, Search(spec, data).ranked(warpable=warpable), offset
+    return Finalists(part, data, Search(spec, data).ranked(warpable=warpable), offset)
 
 
 def _principal_components(
     model: PCAGP, latent: Latent, u: np.ndarray, columns: np.ndarray
-) -> Found:
+) -> Finalists:
     spec, count = model.weights, model.components
     if model.by_output:
         if count is None:
@@ -155,32 +160,31 @@ def _principal_components(
         components=count,
         forms=(),
     )
-    return part, data, search.ranked(splits), 0.0
+    return Finalists(part, data, search.ranked(splits))
 
 
-def _fill_slots(
-    spec: GP, part: Part, data: Training, trials: list[Trial], offset: float, parts: int
-) -> list[Choice]:
+def _fill_slots(spec: GP, found: Finalists, parts: int) -> list[Choice]:
     """A choice for each of the average's equal shares, or the one best choice."""
+    _, data, trials, _ = found
     if not spec.averaged:
-        return [_settle(spec, part, data, trials[0], offset, parts)]
+        return [_settle(spec, found, trials[0], parts)]
     shaped = trials[0].structure.warped or trials[0].structure.form.flexible
     few = len(data.u) <= FOLDED_RUNS
     count = SLOTS - (FOLD_SLOTS if few else 1) * (shaped and len(data.u) <= FIT_RUNS)
     picks = apportion([trial.score for trial in trials[: None if few else BEST_FEW]], count)
-    settled = {k: _settle(spec, part, data, trials[k], offset, parts) for k in set(picks)}
-    forms = tuple(form.but(held={}) for form in settled[0].part.forms)
+    settled = {k: _settle(spec, found, trials[k], parts) for k in set(picks)}
+    # The folds keep any nugget that they were fitted with.
+    nugget = trials[0].structure.form.nugget
+    forms = tuple(form.but(held={}, nugget=nugget) for form in settled[0].part.forms)
     folds = [[peak.values for peak in fold] for fold in trials[0].folds]
     by_fold = settled[0]._replace(part=settled[0].part.but(forms=forms), folds=folds)
     return [*(settled[k] for k in picks), *[by_fold] * (SLOTS - count)]
 
 
-def _settle(
-    spec: GP, part: Part, data: Training, trial: Trial, offset: float, parts: int
-) -> Choice:
+def _settle(spec: GP, found: Finalists, trial: Trial, parts: int) -> Choice:
     """Move each of a finalist's GPs to its mode given all the runs, and fix what stays fixed."""
     forms, starts, warp = [], [], None
-    for peak, own in zip(trial.peaks, split(data, trial.starts), strict=True):
+    for peak, own in zip(trial.peaks, split(found.data, trial.starts), strict=True):
         form = peak.form.over(own.u)
         if own.weights.shape[1] > 1 and own.weights.shape != peak.density.data.weights.shape:
             rows = some_rows(len(own.u), len(peak.density.data.u))
@@ -190,10 +194,10 @@ def _settle(
         if form != peak.form or len(fitted.u) > len(peak.density.data.u):
             peak = find_peak(form, fitted, [peak.start], warped=trial.structure.warped, steps=200)
         if learned := peak.warp(own.weights):
-            warp = learned._replace(centre=learned.centre + offset)
+            warp = learned._replace(centre=learned.centre + found.offset)
         forms.append(_final_form(spec, form, peak, trial))
         starts.append(peak.start)
-    return Choice(part.but(forms=tuple(forms), starts=trial.starts), starts, warp)
+    return Choice(found.part.but(forms=tuple(forms), starts=trial.starts), starts, warp)
 
 
 def _final_form(spec: GP, form: Form, peak: Peak, trial: Trial) -> Form:

@@ -97,16 +97,12 @@ class Search:
             forecasts = self._forecasts(peaks, starts, seen)
         except np.linalg.LinAlgError:
             return None
-        score, density = (
-            Score.of(forecasts if seen.all() else forecasts.rows(~seen)),
-            peaks[0].density,
-        )
+        score = Score.of(forecasts if seen.all() else forecasts.rows(~seen))
         if not np.isfinite(score.value):
             return None
-        values = len(seen) * density.form.functions(density.data.weights)
-        self._tried.append(
-            Trial(structure, starts, peaks, score, seen.all() * density.size / values)
-        )
+        density = peaks[0].density
+        optimism = seen.all() * density.size / (len(seen) * density.marginal.count)
+        self._tried.append(Trial(structure, starts, peaks, score, optimism))
         return self._tried[-1]
 
     def trial(self, structure: Structure, starts: Starts = (0,)) -> Trial | None:
@@ -169,11 +165,8 @@ class Search:
             except np.linalg.LinAlgError:
                 return None
         score = Score.of(Forecasts(*map(np.concatenate, zip(*forecasts, strict=True))))
-        return (
-            trial._replace(score=score, optimism=0.0, folds=fitted)
-            if score.value < np.inf
-            else None
-        )
+        scored = trial._replace(score=score, optimism=0.0, folds=fitted)
+        return scored if np.isfinite(score.value) else None
 
     def ranked(self, splits: Sequence[Starts] = ((0,),), *, warpable: bool = False) -> list[Trial]:
         """The finalists by their out-of-fold score, the best first.
