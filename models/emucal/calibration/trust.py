@@ -24,7 +24,7 @@ from emucal.storage import settings_of
 TRUTHS, SAMPLES = 64, 1600
 # Ignoring the emulator's error fails once it doubles a variance: 95% intervals then cover 83%.
 IGNORED = 1.0
-SLIGHT = Finding("emulator", "The emulator's error is negligible beside the noise.")
+SLIGHT = Finding("emulator", "The emulator's error has a negligible effect on every interval.")
 
 
 def trust(

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pymc as pm
 import pytest
+from scipy.special import ndtr
 
 import emucal as ec
 from emucal.calibration.calibrate import read_problem
@@ -127,6 +128,10 @@ def test_runs_are_truths_only_at_the_observed_settings_and_under_their_prior():
         np.testing.assert_allclose(fold.system, fold.truths + np.array([0, 10]))
         assert sorted(x[fold.hidden, 0]) == sorted(np.repeat(fold.truths, 3))
     assert real_truths(problem, Copula.of(rng.normal(0.5, 0.15, (2000, 1))), 100, rng) is None
+    both = read_problem(fitted(u := design(40, 2, seed=0), u.sum(axis=1)), {"y": [1.0]}, noise_sd=1)
+    linked = ndtr(rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 2000))
+    assert real_truths(both, Copula.of(rng.random((2000, 2))), 100, rng)
+    assert real_truths(both, Copula.of(linked), 100, rng) is None
     between = read_problem(fit, {"b": [0.3], "y": [3.5]}, noise_sd=0.1)
     assert real_truths(between, flat, 100, rng) is None
 

@@ -30,6 +30,10 @@ class Copula:
         pairs = zip(rows.T, self.quantiles, strict=True)
         return np.column_stack([np.interp(own, knots, self.levels) for own, knots in pairs])
 
+    def independent_shares(self, rows: np.ndarray) -> np.ndarray:
+        """The probability (B, P) below each value, given the values before it in its row."""
+        return ndtr(ndtri(self.shares(rows)) @ np.linalg.inv(self.root).T)
+
     def log_density(self, rows: np.ndarray) -> np.ndarray:
         shares = self.shares(rows)
         inside = ((shares > 0) & (shares < 1)).all(axis=1)

@@ -85,7 +85,7 @@ def _run_at_sites(
 
 def _follow(prior: Copula, truths: np.ndarray) -> bool:
     """Whether the truths could be draws from the prior, in their bulk and in its tails."""
-    shares = prior.shares(truths)
+    shares = prior.independent_shares(truths)
     bulk = kstest(shares, "uniform", axis=0).pvalue.min() * shares.shape[1]
     return bool(bulk > 0.01 and p_values(shares[None, :200])[0] > 0.1)
 
