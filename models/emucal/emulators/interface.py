@@ -131,7 +131,7 @@ class ConditionedEmulator(ABC):
     def coincide(self, a: State, b: State, xp: Any = np) -> Any:
         """Where two states share what is otherwise independent from input to input."""
         if a.noise and self.noisy:
-            return xp.eye(a.x.shape[-2], b.x.shape[-2]) * (a is b)
+            return xp.eye(a.x.shape[-2], b.x.shape[-2]) * float(a is b)
         return coincide(a.x, b.x, xp)
 
     def covariance(self, a: State, b: State, xp: Any = np) -> Any:

@@ -75,8 +75,8 @@ def student_scale(error: np.ndarray, variance: np.ndarray) -> tuple[float, float
     """The squared scale and the degrees of freedom of a Student t for standardised errors (n, c).
 
     They maximise the likelihood, each run counting once. Few runs get heavy tails, as the prior on
-    the degrees of freedom is lognormal around four. Nor can they narrow the intervals much: the GP's
-    own variance counts as four more runs, in the logarithm.
+    the degrees of freedom is lognormal around four. Nor can they narrow the intervals much: the
+    GP's own variance counts as four more runs, in the logarithm.
     """
     squares, runs, tails = error**2 / variance + 1e-12, len(error), TAILS[:, None, None]
     scale = np.full_like(tails, np.median(squares))
