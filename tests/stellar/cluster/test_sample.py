@@ -122,3 +122,12 @@ def test_limits_that_leave_no_star_to_detect_gain_nothing(stars, cluster_emulato
     absurd = [at._replace(faint_limit=limit, faint_width=3.0) for limit in range(-30, 0, 2)]
     best = max(likelihood(other, MEDIAN).log_density for other in absurd)
     assert best < likelihood(at, MEDIAN).log_density
+
+
+def test_the_scan_reaches_the_tail_of_the_prior_on_feh(stars, cluster_emulator):
+    prior = {name: np.full(1000, value) for name, value in TRUTH.items()}
+    prior["feh"][:10] = -0.5
+    assert {start["feh"] for start in scan(likelihood_of(stars, cluster_emulator, 1), prior)} == {
+        -0.5,
+        0,
+    }

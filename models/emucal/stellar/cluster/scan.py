@@ -19,12 +19,14 @@ from emucal.stellar.priors import DWARF_SCATTER, zero_point_sds
 
 # How many ages and stars are tried, and how far colours and magnitudes are blurred.
 AGES, STARS, COLOUR_BLUR, GREY_BLUR = 16, 80, 0.08, 0.3
-# A start is kept for each range of age, metal-poor and rich, clear and dusty.
+# Quantiles of the prior on feh. Under the default, the first is a globular cluster's.
+METALLICITIES = (0.005, 0.08, 0.6)
+# A start is kept for each of those and each range of age, clear and dusty.
 AGE_RANGES = 4
 # The scan is made with the brightest of the stars, and again with all. Real cool dwarfs are redder
 # than the models', so that where they are most of a sample, they favour too much dust or metal.
 SHARES = (0.3, 1.0)
-MOST_STARTS = AGE_RANGES * 2 * 2 * len(SHARES)
+MOST_STARTS = AGE_RANGES * len(METALLICITIES) * 2 * len(SHARES)
 
 
 def scan(likelihood: ClusterLikelihood, prior: Mapping[str, np.ndarray]) -> list[dict[str, float]]:
@@ -39,7 +41,7 @@ def _scan_brightest(
     likelihood: ClusterLikelihood, prior: Mapping[str, np.ndarray], count: int
 ) -> list[dict[str, float]]:
     """The best start of each kind for the ``count`` brightest stars, the best first."""
-    ages, fehs = middles(prior["log_age"], 0.1, AGES), np.quantile(prior["feh"], [0.08, 0.6])
+    ages, fehs = middles(prior["log_age"], 0.1, AGES), np.quantile(prior["feh"], METALLICITIES)
     moduli, avs = middles(prior["distance_modulus"], GREY_BLUR, 80), middles(prior["av"], 0.3, 16)
     nearest = np.abs(prior["av"][:, None] - avs).argmin(axis=1)
     log_prior = np.log(np.bincount(nearest, minlength=len(avs)) + 0.5)[:, None]
