@@ -13,7 +13,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-SCRIPTS = "core outside features intervals recovery deep isochrones many_runs stars cluster design"
+SCRIPTS = """core outside features intervals step_b recovery deep isochrones many_runs stars
+cluster design"""
 
 
 def main() -> None:
