@@ -66,7 +66,9 @@ def choose(
     if isinstance(model, PCAGP):
         parts = [np.arange(len(outputs))]
         if spec.averaged and model.components is None and not model.by_output:
-            warp, alignment = choose_maps(spec, latent, u, outputs, plan.series)
+            # The mean of noisy runs, once warped or aligned, does not give the runs' own mean.
+            if not spec.noisy:
+                warp, alignment = choose_maps(spec, latent, u, outputs, plan.series)
             latent = Latent.of(latent[:2], latent.sd, outputs, plan.series, warp, alignment)
             parts = [np.arange(len(latent.scales))] if model.shared else partition(spec, latent, u)
     slots = []

@@ -57,8 +57,7 @@ def choose_maps(
     screen = Screen(spec, latent, u, every)
     y, plain = latent.y[screen.rows], screen.losses(screen.errors, every)
     options: list[tuple[np.ndarray, OutputWarp | None, Alignment | None]] = []
-    # The mean of a noisy simulator's warped runs would not give the mean of the runs themselves.
-    if not spec.noisy and (warp := _choose_warp(screen)) is not None:
+    if (warp := _choose_warp(screen)) is not None:
         warped = Latent.of(latent[:2], latent.sd, outputs, series, warp)
         errors = Screen(spec, warped, u, every).errors
         options.append(
