@@ -21,7 +21,7 @@ class Regression(ec.Member):
 
     @classmethod
     def fit(cls, runs, rng):
-        dof = len(runs) - monomials(runs.x).shape[1]
+        dof = max(len(runs) - monomials(runs.x).shape[1], 1)
         return xr.Dataset({"variance": (("chain", "draw"), dof / rng.chisquare(dof, (2, 50)))})
 
     def given(self, values):
@@ -33,7 +33,9 @@ class ConditionedRegression(ec.ConditionedEmulator):
         design, outputs = monomials(runs.x), runs.y.shape[1]
         self.coefficients = np.linalg.lstsq(design, runs.y)[0]
         self.root = np.linalg.inv(np.linalg.qr(design, mode="r"))
-        residuals = (runs.y - design @ self.coefficients) / np.sqrt(len(design) - len(self.root))
+        residuals = (runs.y - design @ self.coefficients) / np.sqrt(
+            max(len(design) - len(self.root), 1)
+        )
         loadings = np.sqrt(variance) * np.linalg.qr(residuals, mode="r").T
         self.columns = Columns.plain(np.zeros(outputs), np.eye(outputs), loadings)
         self.blocks = [slice(0, outputs)]

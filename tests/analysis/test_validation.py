@@ -37,12 +37,17 @@ def test_scores_on_a_test_set_are_what_predictions_give():
 
 
 def test_refitting_the_basis_shows_what_the_closed_form_hides():
-    # Each run has a bump of its own, which a basis can hold only if it has seen that run.
-    x = design(12, 3, seed=0)
-    y = oscillator(x, np.linspace(0, 0.3, 24)) + np.eye(12, 24)
-    fit = ec.emulate(ec.read_runs(x, y), ec.PCAGP(components=5, shared=True), **QUICK)
-    quick, exact = (ec.validate(fit, exact=flag, random_seed=0) for flag in (False, True))
-    assert exact["by_run/rmse"].mean() > quick["by_run/rmse"].mean()
+    """A run's own outputs shape the basis, so they reach its forecast unless that is refitted."""
+    x, forecasts = design(12, 3, seed=0), []
+    model = ec.PCAGP(components=3, shared=True, weights=ec.GP(kernel="matern52", nugget=False))
+    for bump in (0.0, 3.0):
+        y = oscillator(x, np.linspace(0, 0.3, 24))
+        y[0, 5] += bump
+        fit = ec.emulate(ec.read_runs(x, y), model, **QUICK)
+        both = (ec.validate(fit, exact=flag, random_seed=0) for flag in (False, True))
+        forecasts.append([own["predictions/mean"].values[0] for own in both])
+    quick, exact = np.abs(np.subtract(*forecasts)).max(axis=1)
+    assert exact < quick / 10
 
 
 def test_a_poor_emulator_is_failed():

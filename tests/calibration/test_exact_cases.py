@@ -135,7 +135,7 @@ def test_the_strict_cut_has_its_closed_form():
     fit = ec.emulate(ec.read_runs(x, x, inputs=["theta"]), line, draws=10, random_seed=0)
     options = {"priors": {"theta": "Normal(0, 2)"}, "noise_sd": 1.0, "random_seed": 0}
     found = {
-        case: moments(ec.calibrate(fit, {"y": [3.0]}, case=case, **options))
+        case: moments(ec.calibrate(fit, {"y": [3.0]}, case=case, realisation=False, **options))
         for case in ("strict", 2)
     }
     with pm.Model():

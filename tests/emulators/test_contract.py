@@ -138,7 +138,7 @@ def test_it_calibrates(fit, name):
     y = simulator_of(name)(NEW[:1])[0]
     seen = {"x0": NEW[:1, 0], "x1": NEW[:1, 1]} | {f"y{k}": [own] for k, own in enumerate(y)}
     with warnings.catch_warnings(action="ignore", category=ec.EmucalWarning):
-        post = ec.calibrate(fit, seen, noise_sd=0.02, case=2, draws=100, random_seed=0)
+        post = ec.calibrate(fit, seen, noise_sd=0.02, case=2, power=1, draws=100, random_seed=0)
     found = post["posterior/x2"]
     assert abs(found.mean() - NEW[0, 2]) < 4 * found.std() < 0.8
 

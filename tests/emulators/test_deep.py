@@ -61,9 +61,16 @@ def test_a_design_that_is_dense_where_it_matters_is_warped_over_its_ranks():
     assert form_of(np.exp(14 * t), np.sin(12 * t), "deep").layer.knots is not None
 
 
-def test_the_default_gp_warps_a_logarithmic_input():
-    x = design(40, 2, seed=1)
-    assert form_of(x, np.sin(2 * np.log(x[:, 0] + 0.05)) + x[:, 1]).layer is not None
+def test_the_default_follows_a_logarithmic_input_better_than_a_stationary_gp():
+    def runs(count):
+        x = design(count, 2, seed=count)
+        return ec.read_runs(x, np.sin(2 * np.log(x[:, 0] + 0.05)) + x[:, 1])
+
+    default, stationary = (
+        ec.validate(ec.emulate(runs(40), model, **QUICK), runs(300))["scores/crps"]
+        for model in (None, ec.GP(kernel="matern52"))
+    )
+    assert default < stationary / 2
 
 
 @pytest.mark.filterwarnings("ignore::emucal.EmucalWarning")

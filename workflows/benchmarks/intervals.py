@@ -80,7 +80,7 @@ def case_2(rng: np.random.Generator) -> tuple:
     for case in (2, 1):
         seed = int(rng.integers(2**31))
         post = ec.calibrate(
-            fit, seen, noise_sd=0.01, case=case, draws=50, chains=1, random_seed=seed
+            fit, seen, noise_sd=0.01, case=case, power=1, draws=50, chains=1, random_seed=seed
         )
         found.append(_rank(post["posterior"].to_dataset().to_dataarray().values.T, truth, rng))
     return tuple(found)
