@@ -109,7 +109,7 @@ def peers(asked: argparse.Namespace) -> Rows:
     """Fitting and predicting in one process, beside a stationary GP and dgpsi's two kernels."""
     for name in ["b_of_mass", *SIZES]:
         problem, label = problem_of(name, asked.seed), {"problem": name}
-        for method, model in {"deep": "deep", "stationary": STATIONARY}.items():
+        for method, model in {"deep": "deep", "default": None, "stationary": STATIONARY}.items():
             yield label | {"method": method} | ours(problem, model, asked.seed)
         # With eight inputs dgpsi's deep GP takes minutes.
         for kernel in [] if name == "borehole" else ["sexp", "matern2.5"]:
@@ -154,7 +154,7 @@ def calibration(asked: argparse.Namespace) -> Rows:
     truths = rng.uniform(LEAST_MASS, mass[-1], asked.stars)
     seen = np.interp(truths, mass, y) + NOISE * rng.standard_normal(len(truths))
     priors = {"mass": f"Uniform({LEAST_MASS}, {mass[-1]})"}
-    for method, model in {"deep": "deep", "stationary": STATIONARY}.items():
+    for method, model in {"deep": "deep", "default": None, "stationary": STATIONARY}.items():
         fit = ec.emulate(runs, model, random_seed=1)
         for case in (3, 2, 1):
             options = {"priors": priors, "case": case, "noise_sd": NOISE, "draws": 100}

@@ -93,6 +93,10 @@ def choose_and_fit(
                     "representative": [part.representative for part in sampled],
                 }
             )
+    if not finding.ok and spec.averaged and asked.draws is None:
+        # An average's chains are short, which is seldom too short. Then they get one longer try.
+        longer = sampler.but(draws=4 * (sampler.draws or 1), tune=2 * (sampler.tune or 1))
+        return choose_and_fit(runs, model, log, longer, seed, pointwise, progressbar)
     return new_result(
         "emulator",
         groups,
