@@ -44,7 +44,11 @@ def from_bytes(stored: bytes) -> xr.DataTree:
         # h5netcdf prints a traceback of its own if it cannot read the root, so h5py tries first.
         with h5py.File(io.BytesIO(stored)) as file:
             dict(file.attrs), {name: file[name] for name in file}
-        result = xr.load_datatree(io.BytesIO(stored), engine="h5netcdf")
+        with xr.open_datatree(io.BytesIO(stored), engine="h5netcdf") as result:
+            # xarray 2025.10's own load passes over a variable that has the name of a group.
+            for node in result.subtree:
+                for variable in node.variables.values():
+                    variable.load()
         fault = None if checked else content_fault(result)
     except MemoryError:
         raise
