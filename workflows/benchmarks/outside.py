@@ -143,6 +143,8 @@ def folds(asked: argparse.Namespace) -> Iterator[Row]:
     """Real simulators, over five folds by row number."""
     for name, outputs in REAL.items() if asked.data else ():
         x, y = (pd.read_csv(asked.data / name / f"{own}.csv") for own in ("design", outputs))
+        # scikit-learn takes no missing outputs, so no contender gets the runs that have any.
+        x, y = (table[y.notna().all(axis=1)] for table in (x, y))
         problems = [
             {"x": x.values[~test], "y": y.values[~test], "names": np.array(y.columns, dtype=str)}
             | {"x_test": x.values[test], "y_test": y.values[test]}
