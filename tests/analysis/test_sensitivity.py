@@ -112,3 +112,9 @@ def test_log_inputs_are_log_uniform_and_log_outputs_keep_their_units():
 def test_bad_options_are_refused(lines, options, message):
     with pytest.raises(ec.InputError, match=message):
         ec.sobol(lines, **options)
+
+
+def test_a_calibration_is_refused_as_its_posterior_would_be_ignored(request):
+    saved = request.config.rootpath / "tests" / "saved" / "format1_calibration.nc"
+    with pytest.raises(ec.InputError, match="would ignore this calibration"):
+        ec.sobol(saved)
